@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from bench import row
-from rankup.diagnose.signatures import signatures
+from rankup.tools.diagnose.signatures import signatures
 
 RANKUP = Path(sys.executable).with_name("rankup")
 FAULT = b"[pod/train-37-x2k4p/main] [rank301]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB\n"

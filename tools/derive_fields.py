@@ -1,6 +1,6 @@
 """Derive the linter's table of field names from a cluster's OpenAPI and from CRD files.
 
-    python tools/derive_fields.py CRD.yaml... > src/rankup/linter/fields.json
+    python tools/derive_fields.py CRD.yaml... > src/rankup/inputs/linter/fields.json
 
 It asks the cluster that kubectl points at. Only names, types and enumerations are kept. Where several files
 describe one kind, or embed a newer pod than the cluster's, the table holds the union.

@@ -4,7 +4,10 @@ The names in `__all__` are the public interface. Each is imported on first use, 
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
+
+from rankup.base import moved
 
 if TYPE_CHECKING:
     from rankup.api.checkup import check_cluster
@@ -17,30 +20,30 @@ if TYPE_CHECKING:
     from rankup.api.results import collect
     from rankup.api.runs import attach, ls, run
     from rankup.api.why import why
-    from rankup.diagnose import Diagnosis
-    from rankup.errors import ClusterError, InputError, Problem, RankupError, SpecError
-    from rankup.fabrictest.saved import fabric_report
-    from rankup.linter.model import Finding
-    from rankup.results.report import Results
+    from rankup.base.errors import ClusterError, InputError, Problem, RankupError, SpecError
+    from rankup.inputs.linter.model import Finding
     from rankup.runs import LogLine, Run, Status
     from rankup.spec.model import Job
+    from rankup.tools.diagnose import Diagnosis
+    from rankup.tools.fabrictest.saved import fabric_report
+    from rankup.tools.results.report import Results
 
 _HOMES = {
     "api.checkup": ("check_cluster",),
     "api.fabric": ("fabric_test", "find_bad_nodes"),
-    "fabrictest.saved": ("fabric_report",),
+    "tools.fabrictest.saved": ("fabric_report",),
     "api.jobs": ("load", "render"),
     "api.importing": ("import_job",),
     "api.nodegroups": ("node_group",),
     "api.lint": ("lint",),
-    "linter.model": ("Finding",),
+    "inputs.linter.model": ("Finding",),
     "api.results": ("collect",),
-    "results.report": ("Results",),
+    "tools.results.report": ("Results",),
     "api.runs": ("attach", "ls", "run"),
     "api.report": ("html_report",),
     "api.why": ("why",),
-    "diagnose": ("Diagnosis",),
-    "errors": ("ClusterError", "InputError", "Problem", "RankupError", "SpecError"),
+    "tools.diagnose": ("Diagnosis",),
+    "base.errors": ("ClusterError", "InputError", "Problem", "RankupError", "SpecError"),
     "runs": ("LogLine", "Run", "Status"),
     "spec.model": ("Job",),
 }
@@ -74,6 +77,8 @@ __all__ = [
     "run",
     "why",
 ]
+
+sys.meta_path.insert(0, moved.MovedModules())
 
 
 def __getattr__(name: str) -> object:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rankup
-from rankup import kube
+from rankup.backends import kube
 from support.cluster import IMAGE, until
 from support.jobs import job_file, leftovers
 

@@ -3,7 +3,7 @@
 import pytest
 
 from rankup.backends.kubernetes.logs import _Source
-from rankup.formats.terminal import safe
+from rankup.base.formats.terminal import safe
 
 CASES = {
     "plain": (b"[rank12]: step 1\tloss 2", True),

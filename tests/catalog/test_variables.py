@@ -2,7 +2,7 @@ import csv
 
 import pytest
 
-from rankup.catalog import machines, variables
+from rankup.base.catalog import machines, variables
 
 NEAR = {
     "NCCL_IB_GTD_INDEX": "NCCL_IB_GID_INDEX",

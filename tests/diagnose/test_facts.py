@@ -2,10 +2,10 @@
 
 import pytest
 
-from rankup.diagnose import stacks
-from rankup.diagnose.analysis import diagnose
-from rankup.diagnose.facts import Facts
-from rankup.diagnose.findings import Findings
+from rankup.tools.diagnose import stacks
+from rankup.tools.diagnose.analysis import diagnose
+from rankup.tools.diagnose.facts import Facts
+from rankup.tools.diagnose.findings import Findings
 
 TORCH = "/venv/site-packages/torch"
 

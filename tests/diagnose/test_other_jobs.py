@@ -5,7 +5,7 @@ import json
 import pytest
 
 import rankup
-from rankup.errors import InputError
+from rankup.base.errors import InputError
 from support.cluster import IMAGE, until
 
 

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from rankup.diagnose.analysis import diagnose_logs
+from rankup.tools.diagnose.analysis import diagnose_logs
 
 POD = re.compile(rb"\[pod/[^\]]*\] |[a-z][\w-]+-\d+: |")
 

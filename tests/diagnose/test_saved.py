@@ -13,7 +13,7 @@ import zipfile
 import pytest
 
 import rankup
-from rankup.errors import InputError
+from rankup.base.errors import InputError
 
 LOG = (
     "[rank0]: é step 1\n" * 20

@@ -2,9 +2,9 @@
 
 import pytest
 
-from rankup.diagnose.rules import RULES
-from rankup.diagnose.scan import classify
-from rankup.diagnose.signatures import causes, signatures
+from rankup.tools.diagnose.rules import RULES
+from rankup.tools.diagnose.scan import classify
+from rankup.tools.diagnose.signatures import causes, signatures
 
 
 @pytest.mark.parametrize("signature", signatures(), ids=lambda signature: signature.name)

@@ -1,6 +1,6 @@
 import pytest
 
-from rankup.diagnose.transport import TransportReader, is_noise
+from rankup.tools.diagnose.transport import TransportReader, is_noise
 
 
 def info(text, host="a"):

@@ -5,9 +5,10 @@ import json
 import pytest
 import yaml
 
-from rankup import Job, check_cluster, kube
-from rankup.doctor import access
-from rankup.doctor.examine import examine
+from rankup import Job, check_cluster
+from rankup.backends import kube
+from rankup.tools.doctor import access
+from rankup.tools.doctor.examine import examine
 from support.cluster import IMAGE, until
 
 EFA, GPU, ZONE = "vpc.amazonaws.com/efa", "nvidia.com/gpu", "topology.kubernetes.io/zone"

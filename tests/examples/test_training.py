@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from rankup.catalog import machines
+from rankup.base.catalog import machines
 from support import operators
 from support.cluster import IMAGE
 from support.examples import EXAMPLES, VARIABLES, assert_learns, pod_logs, sets, succeeded

@@ -7,14 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rankup.fabrictest import benchmark
-from rankup.fabrictest.table import parse
+from rankup.tools.fabrictest import benchmark
+from rankup.tools.fabrictest.table import parse
 
 # Loads PyTorch once, then runs each collective on three ranks: first honestly, then with one value
 # spoiled on the last rank.
 DRIVER = """
 import os, sys, torch, torch.distributed as dist
-from rankup.fabrictest import benchmark
+from rankup.tools.fabrictest import benchmark
 
 def spoil(name, output):
     real = getattr(dist, name)

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from rankup import Job, kinds, plan
-from rankup.fabrictest import jobs
+from rankup.tools.fabrictest import jobs
 
 PAIRS = [(kind, "mpirun" if kind.startswith("mpijob") else "torchrun") for kind in kinds.KINDS]
 PAIRS += [("job", "mpirun"), ("job", "deepspeed"), ("job", "none"), ("mpijob", "mpirun+torchrun")]

@@ -6,11 +6,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from rankup.catalog import machines
-from rankup.errors import InputError
-from rankup.fabrictest.baselines import BASELINES, find
-from rankup.fabrictest.saved import fabric_report
-from rankup.fabrictest.table import parse
+from rankup.base.catalog import machines
+from rankup.base.errors import InputError
+from rankup.tools.fabrictest.baselines import BASELINES, find
+from rankup.tools.fabrictest.saved import fabric_report
+from rankup.tools.fabrictest.table import parse
 
 HEADER = "#  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw #wrong"
 FOOTER = ["# Out of bounds values : 0 OK", "# Avg bus bandwidth    : 100.5"]
@@ -86,7 +86,7 @@ def test_each_fault_fails_its_own_check(save, lines, unpassed):
 
 
 def test_no_cut_before_the_footer_passes():
-    from rankup.fabrictest.judge import Expected, judge
+    from rankup.tools.fabrictest.judge import Expected, judge
 
     text = "\n".join(output()[14:-2])
     for end in range(len(text)):

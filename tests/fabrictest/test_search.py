@@ -3,7 +3,7 @@ from itertools import combinations
 
 import pytest
 
-from rankup.fabrictest.search import Trial, search, tournament
+from rankup.tools.fabrictest.search import Trial, search, tournament
 
 
 class Fleet:

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankup.errors import InputError
-from rankup.formats import duration, files, names, quantity, terminal, yamlio
+from rankup.base.errors import InputError
+from rankup.base.formats import duration, files, names, quantity, terminal, yamlio
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 

@@ -7,10 +7,10 @@ import subprocess
 import pytest
 import yaml
 
-from rankup import importer
-from rankup.errors import InputError
+from rankup.base.errors import InputError
+from rankup.inputs import importer
+from rankup.inputs.workload.statements import statements
 from rankup.spec.model import Job
-from rankup.workload.statements import statements
 
 GPUS = {"limits": {"nvidia.com/gpu": 8}}
 

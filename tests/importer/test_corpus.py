@@ -11,7 +11,7 @@ import yaml
 
 import rankup
 from rankup.api.importing import import_job
-from rankup.errors import InputError
+from rankup.base.errors import InputError
 from rankup.plan.command import shell_words
 
 FAMILIES = ("mpijob-", "pytorchjob-", "jobset-", "indexedjob-")

@@ -2,7 +2,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankup.formats import yamlio
+from rankup.base.formats import yamlio
 from rankup.kinds import emit
 
 TRAPS = ["1e-4", "010", "08", "y", "No", "~", "null", "", "1:30", "2026-01-01", "0x1F", "1_000", ".5", "<<", "="]

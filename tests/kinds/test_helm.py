@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rankup.formats import yamlio
+from rankup.base.formats import yamlio
 from rankup.plan import code
 from support import rendering
 from support.testbed import run

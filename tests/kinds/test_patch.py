@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rankup.errors import SpecError
+from rankup.base.errors import SpecError
 from rankup.kinds import patch
 from support import rendering
 from support.testbed import run

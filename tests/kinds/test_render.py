@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from rankup import kinds
-from rankup.errors import SpecError
-from rankup.formats import yamlio
+from rankup.base.errors import SpecError
+from rankup.base.formats import yamlio
 from rankup.plan import build
 from support import rendering
 from support.rendering import pod, render, templates, variables

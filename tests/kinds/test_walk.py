@@ -11,8 +11,8 @@ import httpx2
 import pytest
 
 from rankup import kinds
-from rankup.errors import SpecError
-from rankup.formats import yamlio
+from rankup.base.errors import SpecError
+from rankup.base.formats import yamlio
 from rankup.kinds import placement
 from rankup.plan import build
 from rankup.plan.fabrics import FABRICS

@@ -11,9 +11,9 @@ import time
 
 import pytest
 
-from rankup import kube
-from rankup.errors import ClusterError
-from rankup.kube import watch
+from rankup.backends import kube
+from rankup.backends.kube import watch
+from rankup.base.errors import ClusterError
 from support.cluster import until
 from support.pods import pod, wait_for_phase
 

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rankup import kube
-from rankup.kube.session import Request
+from rankup.backends import kube
+from rankup.backends.kube.session import Request
 from support.cluster import until
 from support.pods import pod, wait_for_phase
 from support.proxy import Tunnel
@@ -183,7 +183,7 @@ def test_in_a_pod_its_service_account_is_used(cluster):
 import sys, zipfile
 zipfile.ZipFile(sys.argv[1]).extractall("/tmp/src")
 sys.path.insert(0, "/tmp/src")
-from rankup import kube
+from rankup.backends import kube
 client = kube.connect()
 print(client.namespace, client.get(kube.PODS, "inside")["spec"]["serviceAccountName"])
 """

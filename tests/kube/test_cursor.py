@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rankup.kube import cursor
-from rankup.kube.cursor import Cursor, nanoseconds
+from rankup.backends.kube import cursor
+from rankup.backends.kube.cursor import Cursor, nanoseconds
 
 
 def line(milliseconds, text, zone="Z"):

@@ -6,7 +6,7 @@ import json
 import pytest
 import yaml
 
-from rankup.kube import KubeconfigError, auth, kubeconfig, network
+from rankup.backends.kube import KubeconfigError, auth, kubeconfig, network
 
 CONFIG = """\
 apiVersion: v1

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from rankup import kube
+from rankup.backends import kube
 from rankup.backends.kubernetes.logs import LogFollower, read_logs
 from support.cluster import until
 from support.pods import pod, wait_for_phase

@@ -8,7 +8,7 @@ import pytest
 
 import rankup
 from rankup.api.lint import report
-from rankup.formats import yamlio
+from rankup.base.formats import yamlio
 from support.manifests import CLEAN, JOB, JOB_FILE, MADENGINE, MPIJOB, edited, findings
 
 DEBUG, EXPORT, POLICY = "- name: NCCL_DEBUG", "export OMP_NUM_THREADS=8", "restartPolicy: Never"

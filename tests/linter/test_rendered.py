@@ -5,9 +5,9 @@ import itertools
 import pytest
 
 from rankup import kinds
-from rankup.catalog.machines import machines
-from rankup.errors import InputError
-from rankup.formats import yamlio
+from rankup.base.catalog.machines import machines
+from rankup.base.errors import InputError
+from rankup.base.formats import yamlio
 from rankup.plan.launchers import LAUNCHERS
 from support.manifests import findings
 from support.rendering import render

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rankup.linter.registry import rules
+from rankup.inputs.linter.registry import rules
 from support.manifests import (
     CLEAN,
     JOB,

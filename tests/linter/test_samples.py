@@ -10,8 +10,8 @@ import yaml
 
 import rankup
 from rankup.api.lint import report
-from rankup.formats import files
-from rankup.linter.check import check
+from rankup.base.formats import files
+from rankup.inputs.linter.check import check
 from support import testbed as testbeds
 from support.cluster import IMAGE, Cluster, until
 from support.manifests import JOB, edited

@@ -7,7 +7,8 @@ import shlex
 import pytest
 
 import rankup
-from rankup import InputError, madengine, plan
+from rankup import InputError, plan
+from rankup.inputs import madengine
 
 
 def read(config):

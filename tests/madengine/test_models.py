@@ -5,7 +5,8 @@ import json
 import pytest
 
 import rankup
-from rankup import InputError, madengine
+from rankup import InputError
+from rankup.inputs import madengine
 
 CONFIG = {"k8s": {"gpu_count": 2, "memory": "1Gi"}, "distributed": {"launcher": "torchrun", "nnodes": 2}}
 MODELS = [

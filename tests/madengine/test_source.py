@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from rankup import InputError, madengine
+from rankup import InputError
+from rankup.inputs import madengine
 
 CLEAN = json.dumps({"k8s": {"gpu_count": 2, "surprise": [1, 2]}, "distributed": {"nnodes": 3}}, indent=2)
 LINES = CLEAN.split("\n")

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from rankup.api.nodegroups import node_group
-from rankup.catalog.machines import machines
-from rankup.errors import InputError
+from rankup.base.catalog.machines import machines
+from rankup.base.errors import InputError
 
 AWS = [machine for machine in machines() if machine.cloud == "aws"]
 every_machine = pytest.mark.parametrize("machine", AWS, ids=lambda machine: machine.name)

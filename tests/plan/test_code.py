@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from rankup.errors import InputError
+from rankup.base.errors import InputError
 from rankup.plan import code
 
 

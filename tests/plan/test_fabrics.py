@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
-from rankup.catalog import variables as table
-from rankup.catalog.machines import machines
-from rankup.errors import SpecError
+from rankup.base.catalog import variables as table
+from rankup.base.catalog.machines import machines
+from rankup.base.errors import SpecError
 from rankup.plan import build
 from rankup.plan.fabrics import gke
 from support.rendering import job, pod, variables

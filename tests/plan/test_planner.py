@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rankup import Job, SpecError, kinds, plan
-from rankup.catalog.machines import machines
-from rankup.formats import quantity
+from rankup.base.catalog.machines import machines
+from rankup.base.formats import quantity
 from rankup.plan.launchers import LAUNCHERS
 
 

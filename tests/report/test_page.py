@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 import rankup
-from rankup.report import charts
-from rankup.report.digest import Digest
 from rankup.runs import LogLine, Record
+from rankup.tools.report import charts
+from rankup.tools.report.digest import Digest
 from support.browser import chromium
 from support.cluster import IMAGE
 

@@ -5,9 +5,9 @@ import math
 
 import pytest
 
-from rankup.results import series
-from rankup.results.report import Results
 from rankup.runs import LogLine, Record, Status, parse_line
+from rankup.tools.results import series
+from rankup.tools.results.report import Results
 
 DONE = Status("job-x", "job", "succeeded")
 

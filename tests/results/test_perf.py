@@ -3,8 +3,8 @@ import csv
 import pytest
 
 from rankup import InputError
-from rankup.results.report import Results
 from rankup.runs import Record, Status, parse_line
+from rankup.tools.results.report import Results
 
 
 def read(*nodes, state="succeeded", run_id="job-x"):

@@ -8,8 +8,8 @@ from collections import Counter
 import pytest
 import yaml
 
-from rankup import kube
-from rankup.kube.network import allow_open_files
+from rankup.backends import kube
+from rankup.backends.kube.network import allow_open_files
 from support import testbed as testbeds
 from support.cluster import IMAGE, Cluster, until
 from support.fleet import PLACEMENT, Fleet, each

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import rankup
-from rankup.errors import SpecError
+from rankup.base.errors import SpecError
 from rankup.runs import Record
 from rankup.spec import jobfile
 

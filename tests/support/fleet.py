@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
-from rankup import kube
+from rankup.backends import kube
 from support.cluster import until
 from support.testbed import SCRIPT
 

@@ -1,6 +1,6 @@
 """Small manifests that lint finds nothing in, and a way to plant one mistake in them."""
 
-from rankup.linter.check import check
+from rankup.inputs.linter.check import check
 
 MPIJOB = """\
 apiVersion: kubeflow.org/v2beta1

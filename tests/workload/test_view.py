@@ -1,7 +1,7 @@
 import pytest
 
-from rankup import workload
-from rankup.formats import yamlio
+from rankup.base.formats import yamlio
+from rankup.inputs import workload
 from support.manifests import CLEAN, JOB, edited
 
 

@@ -1,6 +1,6 @@
 """The reference page of `rankup why`'s causes."""
 
-from rankup.diagnose.signatures import Cause, causes, signatures
+from rankup.tools.diagnose.signatures import Cause, causes, signatures
 
 PAGE = "docs/causes.md"
 
@@ -9,7 +9,7 @@ _INTRO = """\
 # Causes
 
 Every id that [`rankup why`](diagnosis.md) can give as its `cause`. This page is generated from
-`src/rankup/diagnose/data/` by `python -m tools.gendocs`.
+`src/rankup/tools/diagnose/data/` by `python -m tools.gendocs`.
 
 **Retry** says whether the same job, unchanged, can succeed. **Avoid node** says whether `why` prints
 `--exclude-nodes`. Causes are listed by precedence: when several show, the first one listed usually wins.

@@ -1,7 +1,7 @@
 """The bandwidths that `rankup fabric test` and `rankup fabric report` judge against."""
 
-from rankup.fabrictest.baselines import BASELINES, MARGIN
-from rankup.fabrictest.judge import size_text
+from rankup.tools.fabrictest.baselines import BASELINES, MARGIN
+from rankup.tools.fabrictest.judge import size_text
 
 PAGE = "docs/fabric-baselines.md"
 

@@ -1,7 +1,7 @@
 """The reference of lint rules, from their docstrings."""
 
-from rankup.catalog import variables
-from rankup.linter import output, registry
+from rankup.base.catalog import variables
+from rankup.inputs.linter import output, registry
 
 PAGE = "docs/lint-rules.md"
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from rankup import kube
 from rankup.api.jobs import load
-from rankup.doctor.examine import examine
-from rankup.doctor.findings import Checkup
+from rankup.backends import kube
 from rankup.spec.model import Job
+from rankup.tools.doctor.examine import examine
+from rankup.tools.doctor.findings import Checkup
 
 
 def check_cluster(

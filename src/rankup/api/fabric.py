@@ -5,22 +5,23 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rankup import kinds, kube
+from rankup import kinds
 from rankup.api import runs
 from rankup.api.jobs import load, render
+from rankup.backends import kube
 from rankup.backends import local as local_backend
 from rankup.backends.kubernetes import objects, room
 from rankup.backends.kubernetes.run import KubernetesRun
 from rankup.backends.local import fit
-from rankup.errors import ClusterError, InputError
-from rankup.fabrictest import baselines, fleet, jobs
-from rankup.fabrictest.hunt import Hunt, hunt
-from rankup.fabrictest.judge import Check, Report
-from rankup.fabrictest.runner import Runner
-from rankup.fabrictest.saved import collective_name
-from rankup.fabrictest.search import TOLERANCE
+from rankup.base.errors import ClusterError, InputError
 from rankup.runs import Run
 from rankup.spec.model import Job
+from rankup.tools.fabrictest import baselines, fleet, jobs
+from rankup.tools.fabrictest.hunt import Hunt, hunt
+from rankup.tools.fabrictest.judge import Check, Report
+from rankup.tools.fabrictest.runner import Runner
+from rankup.tools.fabrictest.saved import collective_name
+from rankup.tools.fabrictest.search import TOLERANCE
 
 LABEL = "rankup.dev/fabric"
 

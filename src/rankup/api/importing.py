@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from rankup import importer, madengine
-from rankup.formats import files
-from rankup.importer import Imported
+from rankup.base.formats import files
+from rankup.inputs import importer, madengine
+from rankup.inputs.importer import Imported
 
 
 def import_job(

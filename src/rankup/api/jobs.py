@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rankup.errors import InputError, Problem, SpecError
-from rankup.formats import files
-from rankup.formats.names import to_name
+from rankup.base.errors import InputError, Problem, SpecError
+from rankup.base.formats import files
+from rankup.base.formats.names import to_name
 from rankup.spec import jobfile
 from rankup.spec.model import Job
 
@@ -82,7 +82,7 @@ def _draft(
     source = files.read(os.fspath(path))
     # These look for signs that no job file has, so that reading one does not load the other readers.
     if re.search(r'"(k8s|kubernetes|slurm|gpu_vendor|distributed|built_models|scripts)"\s*:', source.text):
-        from rankup import madengine
+        from rankup.inputs import madengine
 
         if madengine.recognises(source.text):
             config = madengine.read(source.name, text=source.text, command=command, model=model, name=name)
@@ -90,7 +90,7 @@ def _draft(
     if model:
         raise InputError("--model picks a model for a madengine config, and this is not one", file=source.name)
     if re.search(r"""(?m)(?:^|[{,])[ \t-]*["']?apiVersion["']?\s*:""", source.text):
-        from rankup import importer
+        from rankup.inputs import importer
 
         if importer.recognises(source.text):
             imported = importer.convert(source.name, text=source.text, command=command)

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from rankup.errors import InputError
-from rankup.linter import registry, run
-from rankup.linter.model import SEVERITIES, Finding, Report
+from rankup.base.errors import InputError
+from rankup.inputs.linter import registry, run
+from rankup.inputs.linter.model import SEVERITIES, Finding, Report
 
 PathLike = str | os.PathLike[str]
 

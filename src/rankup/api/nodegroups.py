@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from rankup.catalog import machines
-from rankup.errors import InputError
-from rankup.formats import names
-from rankup.nodegroup import Bundle, NodeGroup, generate
+from rankup.base.catalog import machines
+from rankup.base.errors import InputError
+from rankup.base.formats import names
+from rankup.tools.nodegroup import Bundle, NodeGroup, generate
 
 
 def node_group(machine: str, nodes: int, *, tool: str = "cloudformation", **options: Any) -> Bundle:

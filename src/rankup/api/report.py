@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from rankup.api.why import why
-from rankup.report import page
-from rankup.report.digest import Digest
 from rankup.runs import Run
+from rankup.tools.report import page
+from rankup.tools.report.digest import Digest
 
 
 def html_report(run: Run) -> str:

@@ -7,12 +7,12 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from rankup.backends.kube import Client
 from rankup.backends.kubernetes.files import download
-from rankup.errors import ClusterError, InputError, Problem
-from rankup.kube import Client
-from rankup.results.archive import Unpacked, unpack
-from rankup.results.report import Results
+from rankup.base.errors import ClusterError, InputError, Problem
 from rankup.runs import Run
+from rankup.tools.results.archive import Unpacked, unpack
+from rankup.tools.results.report import Results
 
 
 def collect(run: Run, output: str | Path | None = None, *, overwrite: bool = False) -> Results:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Literal, overload
 
-from rankup.errors import InputError, SpecError
-from rankup.formats import names
+from rankup.base.errors import InputError, SpecError
+from rankup.base.formats import names
 
 if TYPE_CHECKING:
+    from rankup.backends.kube import Client
     from rankup.backends.kubernetes.run import KubernetesRun
-    from rankup.kube import Client
     from rankup.runs import Run, Status
     from rankup.spec.model import Job
 
@@ -97,7 +97,7 @@ def attach(
     Raises:
         InputError: there is no such run or, with `unique`, there are several of that name.
     """
-    from rankup import kube
+    from rankup.backends import kube
     from rankup.backends.kubernetes import observe
     from rankup.backends.kubernetes.run import KubernetesRun
 
@@ -115,7 +115,7 @@ def ls(*, namespace: str | None = None, context: str | None = None, kubeconfig: 
     from concurrent.futures import ThreadPoolExecutor
     from functools import partial
 
-    from rankup import kube
+    from rankup.backends import kube
     from rankup.backends.kubernetes import observe
     from rankup.backends.kubernetes.run import current_status
 
@@ -125,7 +125,8 @@ def ls(*, namespace: str | None = None, context: str | None = None, kubeconfig: 
 
 def _submit(job: Job, run_id: str, shared: Client | None, context: str | None, kubeconfig: PathLike | None) -> Run:
     """The job's own mistakes come before the cluster's."""
-    from rankup import kube, plan
+    from rankup import plan
+    from rankup.backends import kube
     from rankup.backends.kubernetes.submit import prepare, submit
 
     submission = prepare(plan.build(job, run_id))

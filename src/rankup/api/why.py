@@ -11,18 +11,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import IO, TYPE_CHECKING
 
-from rankup.diagnose import Diagnosis
-from rankup.diagnose.analysis import diagnose, diagnose_logs
-from rankup.diagnose.facts import Facts, name_of
-from rankup.diagnose.saved import SavedLogs
-from rankup.diagnose.scan import Scanner
-from rankup.errors import InputError
+from rankup.base.errors import InputError
 from rankup.runs import Run, Status
 from rankup.runs.lines import EVENT_PREFIX
+from rankup.tools.diagnose import Diagnosis
+from rankup.tools.diagnose.analysis import diagnose, diagnose_logs
+from rankup.tools.diagnose.facts import Facts, name_of
+from rankup.tools.diagnose.saved import SavedLogs
+from rankup.tools.diagnose.scan import Scanner
 
 if TYPE_CHECKING:
+    from rankup.backends.kube import Client
     from rankup.backends.kubernetes.run import KubernetesRun
-    from rankup.kube import Client
 
 Source = str | os.PathLike[str] | IO[bytes]
 
@@ -62,8 +62,8 @@ def why(
 def _why_named(
     name: str, namespace: str | None, context: str | None, kubeconfig: str | os.PathLike[str] | None
 ) -> Diagnosis:
-    from rankup import kube
     from rankup.api.runs import attach
+    from rankup.backends import kube
     from rankup.backends.kubernetes import foreign, objects
 
     if kind := foreign.kind_of(name):

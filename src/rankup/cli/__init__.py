@@ -11,7 +11,7 @@ import sys
 
 import click
 
-from rankup.errors import RankupError
+from rankup.base.errors import RankupError
 
 # Name: the module that defines it as `command` (or `module:attribute`), and its line in the help.
 COMMANDS = {

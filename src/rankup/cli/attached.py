@@ -19,11 +19,11 @@ from typing import Any, TypeVar
 
 import click
 
+from rankup.base.errors import ClusterError, Problem
 from rankup.cli import progress
 from rankup.cli.common import print_json
 from rankup.cli.interrupts import Interrupts
 from rankup.cli.output import Output
-from rankup.errors import ClusterError, Problem
 from rankup.runs import Run, Status
 
 T = TypeVar("T")

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 import click
 
-from rankup.errors import Problem
-from rankup.formats.terminal import safe
+from rankup.base.errors import Problem
+from rankup.base.formats.terminal import safe
 
 if TYPE_CHECKING:
     from rankup.spec.model import Job

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rankup.base.errors import InputError
+from rankup.base.formats import duration, files, quantity
 from rankup.cli.common import (
     JobCommand,
     cluster_options,
@@ -18,11 +20,9 @@ from rankup.cli.common import (
     options,
     print_json,
 )
-from rankup.errors import InputError
-from rankup.formats import duration, files, quantity
 
 if TYPE_CHECKING:
-    from rankup.fabrictest.judge import Check, Report
+    from rankup.tools.fabrictest.judge import Check, Report
 
 _SEARCH_ONLY = ("only_nodes", "tolerance", "label", "cordon")
 
@@ -99,7 +99,7 @@ def test(path: str | None, output_format: str, junit: str | None, **flags: Any) 
     """
     from rankup.api import fabric
     from rankup.cli import fabric_view
-    from rankup.fabrictest.saved import collective_name
+    from rankup.tools.fabrictest.saved import collective_name
 
     def take(*names: str) -> dict[str, Any]:
         values = {name: flags.pop(name) for name in names}
@@ -167,7 +167,7 @@ def report(path: str, output_format: str, junit: str | None, **expected: Any) ->
       rankup fabric report nccl.log --machine p5.48xlarge
       kubectl logs nccl-launcher | rankup fabric report - --min-busbw 350
     """
-    from rankup.fabrictest.saved import fabric_report
+    from rankup.tools.fabrictest.saved import fabric_report
 
     return _show(fabric_report(path, **expected), output_format, junit, {})
 
@@ -194,7 +194,7 @@ def _show(reports: list[Report], output_format: str, junit: str | None, extra: d
 
 
 def _write_junit(suites: Sequence[tuple[str, Sequence[Check]]], output_format: str, path: str | None) -> None:
-    from rankup.fabrictest.junit import junit
+    from rankup.tools.fabrictest.junit import junit
 
     if output_format == "junit":
         click.echo(junit(suites), nl=False)

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rankup.base.formats.terminal import safe
 from rankup.cli.common import print_table, use_color
-from rankup.fabrictest.judge import Check, Report, size_text
-from rankup.formats.terminal import safe
+from rankup.tools.fabrictest.judge import Check, Report, size_text
 
 if TYPE_CHECKING:
-    from rankup.fabrictest.hunt import Hunt
+    from rankup.tools.fabrictest.hunt import Hunt
 
 _PLOT_WIDTH = 30
 _MOST_TRIALS = 40

@@ -7,8 +7,8 @@ import os
 
 import click
 
+from rankup.base.errors import InputError
 from rankup.cli.common import JobCommand, format_option, note, print_json, show_problems
-from rankup.errors import InputError
 
 
 @click.command("import", cls=JobCommand)
@@ -30,7 +30,7 @@ def command(file: str, select: str | None, output: str | None, output_format: st
       rankup import pytorchjob.yaml -- python train.py
     """
     from rankup.api.importing import import_job
-    from rankup.formats import files
+    from rankup.base.formats import files
 
     if output and os.path.lexists(output):
         raise InputError("it exists already", "delete it, or choose another name", file=output)

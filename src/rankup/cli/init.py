@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
+from rankup.base.errors import InputError
 from rankup.cli import common
-from rankup.errors import InputError
 
 _JOB = """\
 # Try it here:    rankup run {file} --local
@@ -40,7 +40,7 @@ def command(path: Path, image: str, machine: str | None, nodes: int, force: bool
     Example:
       rankup init --machine p5.48xlarge --nodes 4
     """
-    from rankup.formats import files
+    from rankup.base.formats import files
     from rankup.plan import choices
     from rankup.spec import jobfile
     from rankup.spec.model import Job

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rankup.base.formats.terminal import safe
 from rankup.cli import common
-from rankup.formats.terminal import safe
 
 if TYPE_CHECKING:
-    from rankup.linter.model import Report
+    from rankup.inputs.linter.model import Report
 
 _COLORS = {"error": "red", "warning": "yellow", "info": "cyan"}
 
@@ -64,7 +64,7 @@ def command(paths: tuple[str, ...], explain: str | None, list_rules: bool, outpu
 
 
 def _describe(name: str | None, output_format: str) -> None:
-    from rankup.linter import output, registry
+    from rankup.inputs.linter import output, registry
 
     rules = [registry.find(name)] if name else list(registry.rules().values())
     if output_format == "json":
@@ -79,7 +79,7 @@ def _describe(name: str | None, output_format: str) -> None:
 def _show(found: Report, output_format: str, diff: bool) -> None:
     import json
 
-    from rankup.linter import output
+    from rankup.inputs.linter import output
 
     aside = found.stdin is not None  # standard output carries the repaired file
     color = common.use_color(sys.stderr if aside else sys.stdout)

@@ -6,8 +6,8 @@ import dataclasses
 
 import click
 
+from rankup.base.errors import InputError
 from rankup.cli import common
-from rankup.errors import InputError
 
 
 @click.command("machines")
@@ -21,7 +21,7 @@ def command(words: tuple[str, ...], output_format: str) -> None:
       rankup machines h100
       rankup machines p5.48xlarge --format json
     """
-    from rankup.catalog.machines import machines
+    from rankup.base.catalog.machines import machines
 
     found = [
         machine

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rankup.base.errors import InputError, Problem
 from rankup.cli.common import format_option, note, print_json, show_problems
-from rankup.errors import InputError, Problem
 
 if TYPE_CHECKING:
-    from rankup.nodegroup import Bundle
+    from rankup.tools.nodegroup import Bundle
 
 
 @click.command("nodegroup")
@@ -71,7 +71,7 @@ def _show_commands(bundle: Bundle) -> None:
 
 
 def _write(bundle: Bundle, folder: Path) -> None:
-    from rankup.formats import files
+    from rankup.base.formats import files
 
     stem = next(iter(bundle.files)).partition(".")[0]
     head = '#!/bin/sh\ncd "$(dirname "$0")" || exit\n'

@@ -9,8 +9,8 @@ import threading
 from collections.abc import Iterator
 from typing import Self, TextIO
 
+from rankup.base.formats.terminal import safe
 from rankup.cli.common import note, use_color
-from rankup.formats.terminal import safe
 from rankup.runs import LogLine
 
 _FLUSH_SECONDS = 0.05

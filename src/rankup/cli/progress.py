@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from datetime import datetime
 
-from rankup.diagnose.transport import TransportReader, is_noise
-from rankup.formats import duration
+from rankup.base.formats import duration
 from rankup.runs import LogLine, NodeStatus, Record, Status
+from rankup.tools.diagnose.transport import TransportReader, is_noise
 
 _PHASES = ("pending", "scheduled", "pulling", "succeeded", "failed", "gone")
 # Every node reports the gang's events; a few tell the story.

@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
+from rankup.base.errors import InputError
 from rankup.cli import common
-from rankup.errors import InputError
 
 
 @click.command("render", cls=common.JobCommand)

@@ -29,7 +29,7 @@ def command(run: str, output: str | None, output_format: str, **where: str | Non
     """
     from rankup.api.report import html_report
     from rankup.api.runs import attach
-    from rankup.formats import files
+    from rankup.base.formats import files
 
     found = attach(run, **where)  # type: ignore[arg-type]
     page = html_report(found).encode(errors="replace")

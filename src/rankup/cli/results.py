@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rankup.base.formats.terminal import safe
 from rankup.cli.common import cluster_options, format_option, note, print_json, print_table, show_problems
-from rankup.formats.terminal import safe
 
 if TYPE_CHECKING:
-    from rankup.results.report import Results
+    from rankup.tools.results.report import Results
 
 _FIGURES = ("count", "first", "last", "min", "max", "mean")
 

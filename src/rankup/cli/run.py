@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from rankup.base.errors import InputError
 from rankup.cli.common import (
     JobCommand,
     cluster_options,
@@ -16,7 +17,6 @@ from rankup.cli.common import (
     print_json,
     show_problems,
 )
-from rankup.errors import InputError
 
 
 @click.command("run", cls=JobCommand)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
+from rankup.base.errors import InputError
+from rankup.base.formats.terminal import safe
 from rankup.cli.common import JobCommand, cluster_options, format_option, note, print_json, print_table
-from rankup.errors import InputError
-from rankup.formats.terminal import safe
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -36,7 +36,7 @@ def ls(output_format: str, **cluster: Any) -> None:
     """
     from rankup.api import runs
     from rankup.backends.kubernetes.state import seconds_since
-    from rankup.formats import duration
+    from rankup.base.formats import duration
 
     found = runs.ls(**cluster)
     if output_format == "json":

@@ -17,7 +17,7 @@ def command() -> None:
     and start the job file with
       # yaml-language-server: $schema=rankup.schema.json
     """
-    from rankup.catalog.machines import machines
+    from rankup.base.catalog.machines import machines
     from rankup.kinds import KINDS
     from rankup.plan.fabrics import FABRICS
     from rankup.plan.launchers import LAUNCHERS

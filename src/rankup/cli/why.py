@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary
 
 import click
 
+from rankup.base.errors import RankupError
+from rankup.base.formats.terminal import safe
 from rankup.cli.common import cluster_options, format_option, note, print_json, use_color
-from rankup.diagnose.model import RETRY_WORDS, Diagnosis, name_ranks
-from rankup.errors import RankupError
-from rankup.formats.terminal import safe
+from rankup.tools.diagnose.model import RETRY_WORDS, Diagnosis, name_ranks
 
 if TYPE_CHECKING:
     from rankup.runs import Run
@@ -52,7 +52,7 @@ def command(targets: tuple[str, ...], output_format: str, **where: str | None) -
 def explain(run: Run) -> None:
     """Print on stderr why an attached run failed or waits. A reason for waiting is printed only once."""
     from rankup.api.why import why
-    from rankup.diagnose.signatures import causes
+    from rankup.tools.diagnose.signatures import causes
 
     try:
         done = run.status().done

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from rankup.errors import Problem, SpecError
-from rankup.formats import names
+from rankup.base.errors import Problem, SpecError
+from rankup.base.formats import names
 from rankup.kinds import emit, fields, job, jobset, keys, mpijob, mpijob_v1, objects, pods, pytorchjob, trainjob
 from rankup.kinds.explain import Explainer
 from rankup.kinds.model import Kind, Resource

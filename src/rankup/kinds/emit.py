@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from rankup.formats import yamlio
+from rankup.base.formats import yamlio
 
 Path = tuple[Any, ...]  # the keys from the document down; a list item stands for itself
 Comments = Callable[[Path, Any], str | None]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from rankup.errors import FieldPath, Problem
+from rankup.base.errors import FieldPath, Problem
 from rankup.spec.model import Job
 
 _NAME = r"(?=[^/]{1,253}(?:/|\Z))[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*"

@@ -14,8 +14,8 @@ import re
 from dataclasses import dataclass
 
 from rankup import kinds
-from rankup.errors import SpecError
-from rankup.formats.names import MAX_ID
+from rankup.base.errors import SpecError
+from rankup.base.formats.names import MAX_ID
 from rankup.kinds import emit, keys, pod
 from rankup.kinds.model import RECORD
 from rankup.plan import build

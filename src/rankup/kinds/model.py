@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from rankup.errors import Problem
+from rankup.base.errors import Problem
 from rankup.plan.model import Mount, Object, Plan
 
 MANAGED_BY = "app.kubernetes.io/managed-by"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rankup.errors import Problem
+from rankup.base.errors import Problem
 from rankup.kinds import objects, placement, pod
 from rankup.kinds.model import ROLE_LABEL, Kind, Resource
 from rankup.plan.model import Mount, Object, Plan, Setting

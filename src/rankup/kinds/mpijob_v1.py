@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from rankup.errors import Problem
+from rankup.base.errors import Problem
 from rankup.kinds import mpijob, objects, pod
 from rankup.kinds.model import MAIN, Resource
 from rankup.plan.model import Mount, Object, Plan, Setting

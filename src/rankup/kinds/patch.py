@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-from rankup.errors import FieldPath, SpecError
+from rankup.base.errors import FieldPath, SpecError
 from rankup.plan.model import Object
 
 # Lists that merge, and the key that identifies an item. Any other list is replaced whole.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rankup.errors import SpecError
+from rankup.base.errors import SpecError
 from rankup.kinds import objects
 from rankup.kinds.model import ROLE_LABEL, RUN_LABEL, Resource
 from rankup.plan.model import Object, Plan

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from rankup.errors import SpecError
+from rankup.base.errors import SpecError
 from rankup.kinds import objects, patch, placement
 from rankup.kinds.model import MAIN, ROLE_LABEL
 from rankup.plan.model import FILES_DIR, SCRATCH_DIR, SSH_DIR, Mount, Object, Plan, Setting

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 
-from rankup.errors import Problem
+from rankup.base.errors import Problem
 from rankup.kinds import objects, placement, pod
 from rankup.kinds.model import Kind, Resource
 from rankup.plan.model import Mount, Object, Plan, Setting

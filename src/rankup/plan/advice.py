@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from rankup.catalog.machines import Machine
-from rankup.catalog.variables import judge
-from rankup.errors import FieldPath, Problem
+from rankup.base.catalog.machines import Machine
+from rankup.base.catalog.variables import judge
+from rankup.base.errors import FieldPath, Problem
 from rankup.plan.command import masks_failure
 from rankup.runs import Record
 from rankup.spec.model import Job

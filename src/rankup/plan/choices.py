@@ -6,10 +6,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from rankup.catalog import machines
-from rankup.catalog.machines import Machine
-from rankup.errors import SpecError
-from rankup.formats.names import nearest
+from rankup.base.catalog import machines
+from rankup.base.catalog.machines import Machine
+from rankup.base.errors import SpecError
+from rankup.base.formats.names import nearest
 from rankup.plan.fabrics import FABRICS
 from rankup.plan.model import Object
 from rankup.spec.model import Job

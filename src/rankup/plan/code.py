@@ -18,8 +18,8 @@ from pathlib import Path
 
 from wcmatch import glob
 
-from rankup.errors import InputError
-from rankup.formats import files
+from rankup.base.errors import InputError
+from rankup.base.formats import files
 
 ARCHIVE = "code.tgz"
 # kubectl apply copies an object into an annotation of at most 256 KiB, and base64 adds a third.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 
-from rankup.errors import SpecError
+from rankup.base.errors import SpecError
 from rankup.spec.model import Job
 
 _PYTHON = '"$(command -v python || command -v python3 || echo python)"'

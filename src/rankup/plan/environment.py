@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from rankup.errors import Problem
+from rankup.base.errors import Problem
 from rankup.plan.model import Setting
 from rankup.spec.model import Job
 from rankup.spec.parts import EnvValue

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from rankup.catalog.machines import Machine
-from rankup.errors import Problem
+from rankup.base.catalog.machines import Machine
+from rankup.base.errors import Problem
 from rankup.runs import Record
 from rankup.spec.model import Job
 

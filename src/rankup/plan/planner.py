@@ -7,10 +7,10 @@ import dataclasses
 import zlib
 from collections.abc import Iterator
 
-from rankup.catalog.machines import Machine
-from rankup.errors import InputError, Problem, SpecError
-from rankup.formats import duration
-from rankup.formats.names import MAX_ID, is_name, to_name
+from rankup.base.catalog.machines import Machine
+from rankup.base.errors import InputError, Problem, SpecError
+from rankup.base.formats import duration
+from rankup.base.formats.names import MAX_ID, is_name, to_name
 from rankup.plan import advice, choices, command, fabrics, resources, script
 from rankup.plan.environment import Environment, sort_variables
 from rankup.plan.launchers import LAUNCHERS

@@ -6,8 +6,8 @@ import posixpath
 import shlex
 from dataclasses import dataclass
 
-from rankup.errors import Problem, SpecError
-from rankup.formats.names import nearest
+from rankup.base.errors import Problem, SpecError
+from rankup.base.formats.names import nearest
 from rankup.spec.model import Job
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
-from rankup.catalog.machines import Machine
-from rankup.formats import quantity
-from rankup.formats.names import to_name
+from rankup.base.catalog.machines import Machine
+from rankup.base.formats import quantity
+from rankup.base.formats.names import to_name
 from rankup.plan.model import Mount, Object, Setting
 from rankup.spec.model import Job
 from rankup.spec.parts import MountSpec

@@ -44,7 +44,7 @@ class NodeScript:
         if self.job.setup:
             files["setup.sh"] = self.job.setup.rstrip("\n") + "\n"
         for name in ["mpi.sh"] * self.launch.mpi + ["supervisor.py"] * self.job.supervise:
-            files[name] = resources.files("rankup.node").joinpath(name).read_text(encoding="utf-8")
+            files[name] = resources.files("rankup.agent").joinpath(name).read_text(encoding="utf-8")
         return files
 
     def _header(self) -> list[str]:

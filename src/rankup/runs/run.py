@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
-from rankup.errors import Problem
+from rankup.base.errors import Problem
 from rankup.runs.lines import LogLine
 from rankup.runs.status import Record, Status
 

@@ -14,9 +14,9 @@ from typing import Any
 
 from yaml.nodes import MappingNode, Node, SequenceNode
 
-from rankup.errors import FieldPath, InputError, Problem, SpecError
-from rankup.formats import yamlio
-from rankup.formats.names import to_name
+from rankup.base.errors import FieldPath, InputError, Problem, SpecError
+from rankup.base.formats import yamlio
+from rankup.base.formats.names import to_name
 from rankup.spec.model import Job, Position, locate
 from rankup.spec.variables import Filler, map_text
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from rankup.errors import FieldPath, Problem
-from rankup.formats.names import nearest
+from rankup.base.errors import FieldPath, Problem
+from rankup.base.formats.names import nearest
 
 # What other tools call our fields, where spelling alone would not find them.
 _OTHER_NAMES = {

@@ -18,8 +18,8 @@ from pydantic import (
     ValidationError,
 )
 
-from rankup.errors import FieldPath, Problem, SpecError
-from rankup.formats import names
+from rankup.base.errors import FieldPath, Problem, SpecError
+from rankup.base.formats import names
 from rankup.spec.mistakes import explain
 from rankup.spec.parts import (
     Amount,

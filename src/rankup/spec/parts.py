@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from rankup.formats import duration, quantity
+from rankup.base.formats import duration, quantity
 
 
 def _text(value: object) -> object:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from rankup.errors import FieldPath, Problem
+from rankup.base.errors import FieldPath, Problem
 
 _CALLER = re.compile(r"(?<!\$)((?:\$\$)*)\$\{\{\s*(.*?)\s*\}\}")
 _ENV = re.compile(r"env\.([A-Za-z_]\w*)(?:\s*:-(.*))?", re.ASCII)

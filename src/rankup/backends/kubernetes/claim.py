@@ -2,12 +2,12 @@
 
 import json
 
+from rankup.backends.kube import CLAIMS, Client, Object
 from rankup.backends.kubernetes import errand, objects
 from rankup.backends.kubernetes.objects import annotation
 from rankup.backends.kubernetes.state import Snapshot
-from rankup.errors import ClusterError
-from rankup.formats import names
-from rankup.kube import CLAIMS, Client, Object
+from rankup.base.errors import ClusterError
+from rankup.base.formats import names
 from rankup.plan import code
 
 _MOUNT = "/claim"

@@ -10,14 +10,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from rankup.backends.kubernetes import claim, objects, pods, state
-from rankup.backends.kubernetes.objects import annotation, label
-from rankup.backends.kubernetes.observe import Tracker
-from rankup.backends.kubernetes.state import Snapshot
-from rankup.diagnose.facts import dig
-from rankup.errors import ClusterError
-from rankup.kinds.objects import KUEUE_QUEUE
-from rankup.kube import (
+from rankup.backends.kube import (
     CONFIGMAPS,
     JOBS,
     PODS,
@@ -30,7 +23,14 @@ from rankup.kube import (
     Object,
     Resource,
 )
+from rankup.backends.kubernetes import claim, objects, pods, state
+from rankup.backends.kubernetes.objects import annotation, label
+from rankup.backends.kubernetes.observe import Tracker
+from rankup.backends.kubernetes.state import Snapshot
+from rankup.base.errors import ClusterError
+from rankup.kinds.objects import KUEUE_QUEUE
 from rankup.runs import Status
+from rankup.tools.diagnose.facts import dig
 
 NODE_SCRIPT = ("sh", "/rankup/node.sh")
 

@@ -4,9 +4,9 @@ import contextlib
 import time
 from collections.abc import Iterator
 
+from rankup.backends.kube import PODS, Client, Object
 from rankup.backends.kubernetes import pods
-from rankup.errors import ClusterError
-from rankup.kube import PODS, Client, Object
+from rankup.base.errors import ClusterError
 
 CONTAINER = "errand"
 LIFETIME_SECONDS = 6 * 3600  # in case the client dies before it can delete the pod

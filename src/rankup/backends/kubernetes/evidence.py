@@ -1,4 +1,4 @@
-"""Gather what the cluster knows about a job, for `rankup.diagnose` to reason about.
+"""Gather what the cluster knows about a job, for `rankup.tools.diagnose` to reason about.
 
 Objects come from a few paged lists. Logs cost a request per pod, so a large job's are read only once, only
 their ends, and only for a sample of its pods when the supervisor has already named the node at fault. Rights
@@ -13,11 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 
-from rankup import kube
+from rankup.backends import kube
+from rankup.backends.kube import Client, Object
 from rankup.backends.kubernetes import pods as pod_facts
-from rankup.diagnose.facts import Facts, conditions, containers, dig, name_of, when
-from rankup.diagnose.scan import Scanner
-from rankup.kube import Client, Object
+from rankup.tools.diagnose.facts import Facts, conditions, containers, dig, name_of, when
+from rankup.tools.diagnose.scan import Scanner
 
 WHOLE_LOGS = 8  # pods whose logs are read from the start
 SAMPLE = 32  # pods whose logs are read at all, where the fault is known or there is none

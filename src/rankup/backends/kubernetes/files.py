@@ -9,9 +9,9 @@ import posixpath
 import secrets
 from collections.abc import Callable
 
+from rankup.backends.kube import CONFIGMAPS, PODS, Client, Object
 from rankup.backends.kubernetes import errand, objects, pods
-from rankup.errors import ClusterError, InputError
-from rankup.kube import CONFIGMAPS, PODS, Client, Object
+from rankup.base.errors import ClusterError, InputError
 
 _NO_FOLDER = 66
 _PACK = f"""

@@ -6,11 +6,11 @@ What other pods hold right now is left out: that passes, and `rankup why` report
 from collections import Counter, defaultdict
 from fractions import Fraction
 
-from rankup.diagnose import scheduling
-from rankup.diagnose.facts import dig
-from rankup.errors import Problem
-from rankup.formats import quantity
-from rankup.kube import Object
+from rankup.backends.kube import Object
+from rankup.base.errors import Problem
+from rankup.base.formats import quantity
+from rankup.tools.diagnose import scheduling
+from rankup.tools.diagnose.facts import dig
 
 
 def requests(spec: Object) -> dict[str, Fraction]:

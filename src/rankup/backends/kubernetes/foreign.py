@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rankup import kube
-from rankup.diagnose.facts import conditions, dig, is_suspended
-from rankup.errors import InputError
-from rankup.kube import Client, Object
+from rankup.backends import kube
+from rankup.backends.kube import Client, Object
+from rankup.base.errors import InputError
 from rankup.runs import State
+from rankup.tools.diagnose.facts import conditions, dig, is_suspended
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import base64
 
 from rankup import kinds
-from rankup.kube import Object
+from rankup.backends.kube import Object
 from rankup.plan.model import Plan
 
 

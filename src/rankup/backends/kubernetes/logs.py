@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Self
 
+from rankup.backends.kube import Client, Gap, LogStreams, Object
 from rankup.backends.kubernetes import objects
 from rankup.backends.kubernetes.pods import main_container
-from rankup.formats.terminal import is_plain
-from rankup.kube import Client, Gap, LogStreams, Object
+from rankup.base.formats.terminal import is_plain
 from rankup.runs import LogLine, parse_line
 
 FOLLOW_BUFFER = 256 << 10  # bytes waiting for the reader, from all pods together

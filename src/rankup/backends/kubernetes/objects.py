@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from rankup import kinds
-from rankup.diagnose.facts import dig
+from rankup.backends.kube import PODS, Object, Resource
 from rankup.kinds import model, placement
-from rankup.kube import PODS, Object, Resource
 from rankup.runs import Record
+from rankup.tools.diagnose.facts import dig
 
 MANAGED = model.MANAGED_BY
 RUN = model.RUN_LABEL

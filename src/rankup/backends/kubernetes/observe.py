@@ -5,12 +5,12 @@ import threading
 import time
 from collections import defaultdict
 
+from rankup.backends.kube import CONFIGMAPS, EVENTS, JOBS, PODS, Client, Forbidden, NotFound, Object, Resource, Watch
 from rankup.backends.kubernetes import objects
 from rankup.backends.kubernetes.objects import annotation, label
 from rankup.backends.kubernetes.state import Snapshot
-from rankup.errors import ClusterError, InputError
-from rankup.formats import names
-from rankup.kube import CONFIGMAPS, EVENTS, JOBS, PODS, Client, Forbidden, NotFound, Object, Resource, Watch
+from rankup.base.errors import ClusterError, InputError
+from rankup.base.formats import names
 from rankup.runs import FORMAT, Record
 
 _REFRESH_SECONDS = 3.0

@@ -2,10 +2,10 @@
 
 import re
 
+from rankup.backends.kube import Object
 from rankup.backends.kubernetes.objects import ROLE, annotation, label
-from rankup.diagnose.facts import dig
-from rankup.kube import Object
 from rankup.runs import Event, NodeStatus, parse_event
+from rankup.tools.diagnose.facts import dig
 
 LAUNCHER = -1
 

@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from rankup import kinds
+from rankup.backends.kube import NODES, PODS, QUOTAS, ApiError, Client, Conflict, Forbidden, Invalid, NotFound, Object
 from rankup.backends.kubernetes import fit, objects, pods
 from rankup.backends.kubernetes.references import Reference, check_reference, references
-from rankup.diagnose.facts import dig
-from rankup.errors import ClusterError, Problem
-from rankup.kube import NODES, PODS, QUOTAS, ApiError, Client, Conflict, Forbidden, Invalid, NotFound, Object
+from rankup.base.errors import ClusterError, Problem
 from rankup.spec.model import Job
+from rankup.tools.diagnose.facts import dig
 
 _KUEUE_VERSIONS = ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1")
 _LONGEST_ANSWER = 1000

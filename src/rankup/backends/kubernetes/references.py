@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rankup.diagnose.facts import dig
-from rankup.errors import FieldPath, Problem
-from rankup.kube import CLAIMS, CONFIGMAPS, SECRETS, Object, Resource
+from rankup.backends.kube import CLAIMS, CONFIGMAPS, SECRETS, Object, Resource
+from rankup.base.errors import FieldPath, Problem
 from rankup.spec.model import Job
+from rankup.tools.diagnose.facts import dig
 
 _NOUNS = {CLAIMS: "claim", SECRETS: "Secret", CONFIGMAPS: "ConfigMap"}
 

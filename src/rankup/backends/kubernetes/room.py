@@ -3,10 +3,10 @@
 from collections import defaultdict
 from fractions import Fraction
 
+from rankup.backends.kube import Object
 from rankup.backends.kubernetes import fit
-from rankup.diagnose.facts import dig
-from rankup.formats import quantity
-from rankup.kube import Object
+from rankup.base.formats import quantity
+from rankup.tools.diagnose.facts import dig
 
 # The field selector of the pods that hold a part of some node.
 HOLDING = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"

@@ -11,11 +11,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from rankup.backends.kube import Client, Forbidden, Object
 from rankup.backends.kubernetes import control, objects, observe, pods, state
 from rankup.backends.kubernetes.logs import LogFollower, read_logs
 from rankup.backends.kubernetes.state import Snapshot
-from rankup.errors import ClusterError, InputError, Problem
-from rankup.kube import Client, Forbidden, Object
+from rankup.base.errors import ClusterError, InputError, Problem
 from rankup.plan.model import SCRATCH_DIR
 from rankup.runs import LogLine, Record, Run, Status
 

@@ -10,12 +10,12 @@ import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from rankup.backends.kube import Object
 from rankup.backends.kubernetes import objects, pods
 from rankup.backends.kubernetes.objects import annotation, label
-from rankup.diagnose.facts import dig
 from rankup.kinds.objects import KUEUE_QUEUE
-from rankup.kube import Object
 from rankup.runs import Event, NodeStatus, Record, State, Status
+from rankup.tools.diagnose.facts import dig
 
 # With `retries`, a pod that was killed or taken away is replaced.
 _REPLACED_CODES = (137, 143)

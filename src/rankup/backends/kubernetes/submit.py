@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from rankup import kinds
+from rankup.backends.kube import CONFIGMAPS, Client, Conflict, Forbidden, Object
 from rankup.backends.kubernetes import claim, control, keys, objects, observe, preflight
 from rankup.backends.kubernetes.objects import annotation
 from rankup.backends.kubernetes.run import KubernetesRun
-from rankup.errors import ClusterError, Problem
-from rankup.kube import CONFIGMAPS, Client, Conflict, Forbidden, Object
+from rankup.base.errors import ClusterError, Problem
 from rankup.plan import code
 from rankup.plan.model import Plan
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rankup.errors import FieldPath, Problem, SpecError
+from rankup.base.errors import FieldPath, Problem, SpecError
 from rankup.plan import choices
 from rankup.spec.model import Job
 

@@ -18,8 +18,8 @@ from typing import IO, cast
 
 from rankup.backends.local import nodes
 from rankup.backends.local.fit import Fit, cores, find_gpus, fit
-from rankup.errors import InputError, Problem
-from rankup.formats.names import new_id
+from rankup.base.errors import InputError, Problem
+from rankup.base.formats.names import new_id
 from rankup.plan import Plan, build
 from rankup.runs import Event, LogLine, NodeStatus, Run, State, Status, parse_event, parse_line
 from rankup.spec.model import Job

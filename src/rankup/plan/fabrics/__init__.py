@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rankup.catalog.machines import Machine
-from rankup.errors import Problem, SpecError
-from rankup.formats import names
+from rankup.base.catalog.machines import Machine
+from rankup.base.errors import Problem, SpecError
+from rankup.base.formats import names
 from rankup.plan.fabrics import efa, gib, rdma, tcp, tcpx, tcpxo
 from rankup.plan.model import Tuning
 from rankup.spec.model import Job

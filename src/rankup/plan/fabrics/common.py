@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from rankup.catalog.machines import Machine
-from rankup.errors import Problem, SpecError
+from rankup.base.catalog.machines import Machine
+from rankup.base.errors import Problem, SpecError
 from rankup.plan.model import Setting
 from rankup.spec.model import Job
 

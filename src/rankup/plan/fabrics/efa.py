@@ -6,8 +6,8 @@ only variables here are those that make a slow path an error.
 
 from __future__ import annotations
 
-from rankup.catalog.machines import Machine
-from rankup.errors import SpecError
+from rankup.base.catalog.machines import Machine
+from rankup.base.errors import SpecError
 from rankup.plan.fabrics.common import check_count, on_host_network, only_transport
 from rankup.plan.model import Setting, Tuning
 from rankup.spec.model import Job

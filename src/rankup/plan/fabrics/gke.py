@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import re
 
-from rankup.catalog.machines import Machine
-from rankup.errors import Problem, SpecError
+from rankup.base.catalog.machines import Machine
+from rankup.base.errors import Problem, SpecError
 from rankup.plan.model import Mount, Object
 from rankup.spec.model import Job
 

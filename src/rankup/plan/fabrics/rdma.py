@@ -6,8 +6,8 @@ the host's network and devices.
 
 from __future__ import annotations
 
-from rankup.catalog.machines import Machine
-from rankup.errors import Problem, SpecError
+from rankup.base.catalog.machines import Machine
+from rankup.base.errors import Problem, SpecError
 from rankup.plan.fabrics.common import check_count, on_host_network, only_transport
 from rankup.plan.model import Mount, Setting, Tuning
 from rankup.spec.model import Job

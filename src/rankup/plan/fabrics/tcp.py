@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rankup.catalog.machines import Machine
+from rankup.base.catalog.machines import Machine
 from rankup.plan.fabrics.common import on_host_network
 from rankup.plan.model import Setting, Tuning
 from rankup.spec.model import Job

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import re
 
-from rankup.catalog.machines import Machine
-from rankup.errors import Problem
+from rankup.base.catalog.machines import Machine
+from rankup.base.errors import Problem
 from rankup.plan.fabrics import gke
 from rankup.plan.fabrics.common import only_transport
 from rankup.plan.model import Mount, Object, Setting, Tuning

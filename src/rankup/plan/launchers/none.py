@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rankup.errors import SpecError
+from rankup.base.errors import SpecError
 from rankup.plan.model import Launch
 from rankup.spec.model import Job
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 
-from rankup.errors import SpecError
+from rankup.base.errors import SpecError
 from rankup.plan.model import Launch
 from rankup.spec.model import Job
 

@@ -1,0 +1,1 @@
+"""From any file that a user brings to a `Job`, or to findings about that file."""

@@ -1,0 +1,208 @@
+"""From what a container runs to `launcher`, `procs`, `setup` and `command`.
+
+The launcher is lifted out where that is safe. Otherwise a per-node command is kept whole under
+`launcher: none`, pointed at rankup's variables. An MPI launcher has no such way out, and is refused.
+"""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rankup.inputs.importer import environment, marks, per_node, script, words
+from rankup.inputs.importer.draft import Draft, count, listing
+from rankup.inputs.importer.gang import Gang
+from rankup.inputs.importer.launchers import READERS, Start
+from rankup.inputs.importer.script import Statement, Unsplittable
+from rankup.inputs.workload import Container, Launch, Word, shell
+
+_GIVE_COMMAND = "end the command line with `-- COMMAND`, giving what one rank runs"
+_MPI = ("mpirun", "horovodrun")
+_HARMLESS_WRAPPER = re.compile(r"(.*/)?(exec|env|nohup|tini|dumb-init|time|python[\d.]*)|--|-[mupv]")
+
+
+def read(gang: Gang, draft: Draft, given: Sequence[str] | str | None) -> Draft:
+    """The draft with the command added. It may be a copy, since a failed attempt must leave no trace."""
+    starter, launch = gang.starter, gang.starter.launch
+    mpi = gang.lead is not gang.node or gang.workload.kind == "mpijob"
+    if launch and not starter.at["command"]:
+        draft.warn(starter.at["args"], "the image's entrypoint no longer runs first", "do its work in `setup`")
+    if launch:
+        trial = copy.deepcopy(draft)
+        try:
+            _lift(launch, gang, trial, given)
+        except Unsplittable as reason:
+            message = f"{launch.launcher} cannot be lifted out of the command, because {reason}"
+            mpi = mpi or launch.launcher in _MPI
+            if mpi and not given:
+                raise draft.refusal(launch.word, message, _GIVE_COMMAND) from None
+            draft.note(launch.word, message + ("" if given else "; it stays, under `launcher: none`"))
+        else:
+            return trial
+    if mpi or (launch and given):
+        _unseen(gang, draft, given, "mpirun" if mpi else "torchrun")
+    else:
+        per_node.read(gang, draft, given)
+    return draft
+
+
+def _lift(launch: Launch, gang: Gang, draft: Draft, given: Sequence[str] | str | None) -> None:
+    mpi = launch.launcher in _MPI or gang.lead is not gang.node
+    if any(word.text.rpartition("/")[2] == "time" for word in launch.wrapper):
+        draft.supplied(launch.word, "time")
+    _check_shape(launch, gang, draft)
+    start = READERS[launch.launcher](launch, gang, draft)
+    before, after = script.around(launch, draft, mpi)
+    start.variables[:0] = _prefixes(launch)
+    if launch.inner and launch.inner.launcher == "torchrun" and start.procs == 1:
+        start = _with_torchrun(start, launch.inner, before, gang, draft)
+    script.check_after(after, draft, mpi)
+    if not start.program:
+        raise Unsplittable("the program is hidden in a variable")
+    expanding = " ".join(it.raw for it in start.program + start.variables if it.shell and it.raw[:1] != "'")
+    if re.search(r"\[[@*]\]|\$\{?[@*\d]", expanding):
+        raise Unsplittable("the arguments come from a shell array")
+    needed = script.uses(expanding) | start.forwarded
+    if any("RANK" in statement.assigns for statement in before):
+        gang.per_pod.add("RANK")
+    names = words.renames(gang, draft, launched=True)
+    kept = script.setup(_worker_script(gang, draft) + before, needed, draft, mpi)
+    _put_setup(kept, start, needed, names, gang, draft)
+    draft.put("launcher", {"type": start.type, "path": start.path, "args": start.args}, launch.word)
+    draft.put("procs", start.procs, launch.word)
+    if given:
+        draft.note(start.program[0], "the program and its arguments are replaced by the command given")
+    draft.put("command", given or words.command(start.program, gang, names), start.program[0])
+    if launch.launcher == "mpirun":
+        _note_forwarding(start, gang, draft)
+
+
+def _note_forwarding(start: Start, gang: Gang, draft: Draft) -> None:
+    """The launcher and the ranks had two environments, and now share one."""
+    arrived = {*environment.ON_EVERY_NODE, *environment.ON_EVERY_RANK, *start.forwarded}
+    arrived |= {setting.name for setting in gang.main.env}
+    arrived |= environment.launchers_own(gang)
+    if unsent := [it.name for it in gang.starter.env if it.name not in arrived and "OMPI_" not in it.name]:
+        draft.note(gang.starter.at["env"], f"now reaching the ranks, for want of -x before: {listing(unsent)}")
+    path, defined = draft.get("env", "PATH"), gang.starter.defined("PATH")
+    if isinstance(path, str) and "PATH" not in script.uses(path) and not defined:
+        draft.fields["env"]["PATH"] = f"{path}:$PATH"
+        draft.note(draft.place("env", "PATH"), "the image's PATH now follows this one, so that mpirun is found")
+
+
+def _check_shape(launch: Launch, gang: Gang, draft: Draft) -> None:
+    starter, text = gang.starter, launch.command.script
+    if len(starter.launches) > 1:
+        raise Unsplittable("the script starts several launchers")
+    if any(each.script != text and each.script not in text for each in starter.commands):
+        raise Unsplittable("it runs in a shell inside another script")
+    if wrappers := [
+        word for word in launch.wrapper if not _HARMLESS_WRAPPER.fullmatch(word.text) and "=" not in word.text
+    ]:
+        raise Unsplittable(f"it is started by {wrappers[0].text.rpartition('/')[2]}")
+    body = shell.script_word(starter.argv)
+    if body is None:
+        return
+    if body is not starter.argv[-1] or starter.argv[0].text.rpartition("/")[2] not in shell.SHELLS:
+        raise Unsplittable("the shell around it has a wrapper or arguments")
+    script.check_login(starter.argv, draft)
+
+
+def _prefixes(launch: Launch) -> list[Word]:
+    return launch.command.assignments + [word for word in launch.wrapper if "=" in word.text]
+
+
+def _with_torchrun(outer: Start, inner: Launch, before: list[Statement], gang: Gang, draft: Draft) -> Start:
+    start = READERS["torchrun"](inner, gang, draft)
+    if start.args or start.path:
+        draft.warn(inner.word, "torchrun's path and remaining flags are not carried; `launcher` describes mpirun")
+    if inner.command.script and inner.command.script != gang.starter.launches[0].command.script:
+        earlier, later = script.around(inner, draft, False)
+        script.check_after(later, draft)
+        before += earlier
+    variables = outer.variables + _prefixes(inner)
+    return replace(outer, type="mpirun+torchrun", program=start.program, procs=start.procs, variables=variables)
+
+
+def _worker_script(gang: Gang, draft: Draft) -> list[Statement]:
+    """What an MPI worker does before it waits for mpirun."""
+    worker = gang.main
+    if worker is gang.starter or not worker.argv or worker.argv[0].at.node is gang.starter.argv[0].at.node:
+        return []
+    if body := shell.script_word(worker.argv):
+        return script.whole(body)
+    if worker.commands[0].name in ("sshd", "sleep", "tail"):
+        draft.supplied(worker.argv[0], f"the workers' {worker.commands[0].name}")
+    else:
+        hint = "rankup starts sshd; put anything else that it did in `setup`"
+        draft.warn(worker.argv[0], "the workers' own command is not carried", hint)
+    return []
+
+
+def _put_setup(
+    kept: list[Statement], start: Start, needed: set[str], names: words.Renames, gang: Gang, draft: Draft
+) -> None:
+    launchers = {each.text for each in kept if each.at.node is not _script_node(gang.main)}
+    kept = [each for each in kept if each.at.node is not _script_node(gang.main) or each.text not in launchers]
+    while kept and script.as_field(kept[0], draft):
+        del kept[0]
+    lines = [statement.text for statement in kept]
+    if start.folder and start.folder.startswith("/") and not lines:
+        draft.put("workdir", start.folder, start.program[0])
+    elif start.folder:
+        lines.append(f"cd {marks.quoted(start.folder)}")
+    assigned = {name for statement in kept for name in statement.assigns}
+    exported = {name for statement in kept if statement.exports for name in statement.assigns}
+    if private := sorted(needed & assigned - exported):
+        lines.append(f"export {' '.join(private)}")
+    lines += _put_variables(start, assigned, gang, draft)
+    draft.fields["env"] = marks.everywhere(draft.get("env") or {}, lambda text: words.renamed(text, names))
+    setup = words.script("\n".join(lines), gang, names)
+    if "WORLD_SIZE" in script.uses(setup) - assigned:
+        setup = f"WORLD_SIZE=$((NNODES * NPROC_PER_NODE))\n{setup}"
+    if setup:
+        draft.put("setup", setup, kept[0].place if kept else start.program[0])
+    if work := [statement for statement in kept if not (statement.only_sets or statement.only_talks)]:
+        where = "once on every node" if start.type.startswith("mpirun") else "once, even with retries,"
+        draft.warn(work[0].place, f"this is now `setup`, which runs {where} and stops at a failing command")
+
+
+def _script_node(container: Container) -> object:
+    body = shell.script_word(container.argv)
+    return body and body.at.node
+
+
+def _put_variables(start: Start, assigned: set[str], gang: Gang, draft: Draft) -> list[str]:
+    """Put the launcher's variables in `env`. Returns exports for those that must wait for `setup`."""
+    lines, assigned = [], set(assigned)
+    for word in start.variables:
+        name, value = word.text.partition("=")[0], script.value_of(word)
+        text = environment.from_shell(value) if word.shell else environment.literal(name, value, gang, draft)
+        ours = name in (*environment.ON_EVERY_NODE, *environment.ON_EVERY_RANK)
+        reference = not ours and environment.is_reference(name, draft)
+        if text in (f"${name}", f"${{{name}}}") and name not in assigned:
+            draft.supplied(word, f"passing on {name}")
+        elif ours or (text is not None and not reference and not {name, *script.uses(text)} & assigned):
+            environment.put(name, gang.address.sub("${MASTER_ADDR}", text or ""), word, draft)
+        else:
+            lines.append(f"export {word.raw if word.shell else marks.quoted(word.text)}")
+            assigned.add(name)
+    return lines
+
+
+def _unseen(gang: Gang, draft: Draft, given: Sequence[str] | str | None, launcher: str) -> None:
+    """The launcher is out of sight, so the ranks' command must come from the caller."""
+    at = gang.starter.at["command"] or gang.starter.at
+    if not given:
+        raise draft.refusal(
+            at, "the launcher pod starts mpirun out of sight, in a script or its entrypoint", _GIVE_COMMAND
+        )
+    draft.warn(at, "the whole command, with any launcher flags and script, is replaced by the one that was given")
+    slots = count(gang.slots.text) or (gang.workload.slots if launcher == "mpirun" else None)
+    draft.put("launcher", {"type": launcher}, at)
+    draft.put("procs", slots, at)
+    draft.put("command", given, at)
+    if gang.main is not gang.starter and gang.main.argv:
+        draft.warn(gang.main.argv[0], "the workers' own command is not carried", "put what is needed in `setup`")

@@ -1,0 +1,185 @@
+"""The steps of an import, in order, and the check of its result by the planner."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rankup import plan
+from rankup.base.errors import FieldPath, InputError, Problem, SpecError
+from rankup.base.formats import files, names
+from rankup.inputs import workload
+from rankup.inputs.importer import command, dollars, environment, gang, hardware, marks, pod, policy, writer
+from rankup.inputs.importer.draft import Draft, listing
+from rankup.inputs.workload import Manifest, Value, reader
+from rankup.spec.model import Job, locate
+from rankup.spec.variables import looks_secret
+
+# Only Helm's own objects: a script in a valid manifest may hold other Go or Jinja templates.
+_HELM = re.compile(r"""(?m)^[^#\n]*\{\{[^{}\n]*(\.(Values|Release|Chart)\b|include ")""")
+_KINDS = "an MPIJob, PyTorchJob, JobSet, TrainJob, Volcano Job, Job, StatefulSet or Pods"
+# Values that pass for a placeholder's, by field, while the planner checks the rest.
+_SAMPLES = {"name": "x", "memory": "1Gi", "shm": "1Gi", "mounts": "/x", "image_pull_policy": "Always"}
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A job file's fields, what was changed or left out, and each field's line in the manifest."""
+
+    fields: dict[str, Any]
+    notes: tuple[Problem, ...]
+    lines: dict[FieldPath, int]
+
+    @property
+    def text(self) -> str:
+        """The job file."""
+        return writer.text(self.fields)
+
+
+def recognises(text: str) -> bool:
+    """Whether `text` is Kubernetes objects rather than a job file. It need not be valid YAML."""
+    try:
+        return any(each["apiVersion"] for each in workload.parse(text).documents)
+    except InputError:
+        return re.search(r"""(?m)^["']?apiVersion["']?\s*:""", text) is not None
+
+
+def convert(
+    path: str | os.PathLike[str],
+    *,
+    text: str | None = None,
+    command: Sequence[str] | str | None = None,
+    select: str | None = None,
+    to_keep: bool = False,
+) -> Imported:
+    """Import the manifest at `path`, or in `text`.
+
+    Args:
+        command: what one rank runs, where the manifest does not show it.
+        select: `NAME` or `KIND/NAME`, if the file holds several workloads.
+        to_keep: the result is for saving, not for running now. Secret values then become placeholders,
+            and what must still be finished by hand is a warning instead of an error.
+
+    Raises:
+        InputError: with the line and the reason, if the manifest cannot be imported.
+    """
+    name = os.fspath(path)
+    if text is None:
+        source = files.read(name)
+        name, text = source.name, source.text
+    draft = _draft(_parse(text, name), command, select)
+    if to_keep:
+        _hide_secrets(draft)
+    elif draft.gaps:
+        hint = "; `rankup import` prints the rest as a job file"
+        raise InputError.of([dataclasses.replace(it, severity="error", hint=it.hint + hint) for it in draft.gaps])
+    fields = writer.shortest(draft.fields)
+    variables = sorted({found.partition(":")[0] for found in marks.CALLER.findall(_all_text(fields))})
+    if variables:
+        message = f"these now come from your environment, as ${{{{ env.NAME }}}}: {listing(variables)}"
+        draft.notes.append(Problem(message, file=name, severity="note"))
+    checks = _planners_view(fields, draft) if to_keep else []
+    return Imported(marks.everywhere(fields, marks.written), (*draft.account(), *draft.gaps, *checks), draft.lines)
+
+
+def _parse(text: str, name: str) -> Manifest:
+    if found := marks.ANY.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise InputError("this line holds a Unicode noncharacter", "remove it", file=name, line=line)
+    if found := _HELM.search(text):
+        hint = "render it first: `helm template NAME CHART | rankup import -`"
+        raise InputError("this is a Helm template", hint, file=name, line=text.count("\n", 0, found.start()) + 1)
+    manifest = workload.parse(text, name)
+    if not manifest.workloads:
+        raise _no_workload(manifest)
+    return manifest
+
+
+def _no_workload(manifest: Manifest) -> InputError:
+    name, apis = manifest.source.name, [kind for _, kind in reader.APIS]
+    for document in manifest.documents:
+        kind = document["kind"].text or ""
+        if near := names.nearest(unicodedata.normalize("NFKC", kind), apis, cutoff=0.85):
+            api = document["apiVersion"]
+            message = f"{kind!r} in {api.text!r} is not a workload" if api else f"this {kind} has no apiVersion"
+            hint = f"write `kind: {near}` and its API's apiVersion, and remove any text above them"
+            return InputError(message, hint, file=name, line=document["kind"].line)
+    kinds = listing(each["kind"].text or "" for each in manifest.documents if each["apiVersion"])
+    message = f"there is no workload to import{f' among its {kinds}' * bool(kinds)}"
+    return InputError(message, f"give a file that holds {_KINDS}", file=name, line=1)
+
+
+def _draft(first: Manifest, given: Sequence[str] | str | None, select: str | None) -> Draft:
+    draft = Draft(first.source.name)
+    secrets = dollars.mark(first)
+    manifest = reader.from_nodes(first.source, [each.node for each in first.documents if each.node])
+    nodes = gang.read(manifest, gang.choose(manifest, select, draft), draft)
+    if any(word.text == "/rankup/node.sh" for word in nodes.starter.argv):
+        raise draft.refusal(nodes.starter.at, "rankup rendered this manifest", "use the job file that it came from")
+    for repeated in _repeated_keys(nodes.workload.root):
+        draft.warn(repeated, f"{repeated.name} is given twice; as with kubectl, only this last one counts")
+    policy.read(nodes, draft)
+    for name in sorted(secrets):
+        draft.put(("env", name), marks.caller(name), nodes.starter.at)
+    environment.read(nodes, draft)
+    draft = command.read(nodes, draft, given if isinstance(given, str) else list(given or ()))
+    environment.drop_supplied(nodes, draft)
+    machine, tuning = hardware.read(nodes, draft)
+    policy.metadata(nodes, tuning, draft)
+    pod.read(nodes, machine, tuning, draft)
+    policy.neighbours(manifest, nodes, draft)
+    policy.leftovers(nodes, draft)
+    return draft
+
+
+def _repeated_keys(value: Value) -> Iterator[Value]:
+    if value.kind == "mapping" and value.node:
+        keys = [str(key.value) for key, _ in value.node.value]
+        if len(set(keys)) < len(keys):
+            yield from (item for key, item in value.fields().items() if keys.count(key) > 1)
+    for item in (*value.fields().values(), *value):
+        yield from _repeated_keys(item)
+
+
+def _hide_secrets(draft: Draft) -> None:
+    """A job file is made to be committed, so a secret written in the manifest is not copied into it."""
+    for name, value in draft.fields.get("env", {}).items():
+        if isinstance(value, str) and value and looks_secret(name, value) and not re.search("\ufdd0|^\\$\\w+$", value):
+            draft.fields["env"][name] = marks.caller(name)
+            hint = f"export {name}, or write {{secret: NAME, key: KEY}}"
+            draft.warn(draft.place("env", name), f"{name} looks secret, so its value is not copied", hint)
+
+
+def _all_text(fields: Any) -> str:
+    return json.dumps(fields, ensure_ascii=False)
+
+
+def _sample(name: str, value: Any) -> Any:
+    return marks.everywhere(value, lambda text: marks.written(marks.CALLER.sub(_SAMPLES.get(name, "2"), text)))
+
+
+def _planners_view(fields: dict[str, Any], draft: Draft) -> list[Problem]:
+    """What `run` would say of the result, as warnings, leaving out whatever rests on a placeholder."""
+    sample = {name: _sample(name, value) for name, value in fields.items()}
+    try:
+        problems = [each for each in plan.build(Job(**sample)).warnings if each.severity == "warning"]
+    except SpecError as error:
+        problems = [
+            dataclasses.replace(it, message=f"the job file needs an edit: {it.message}") for it in error.problems
+        ]
+    sizes = _all_text([fields.get(name) for name in ("gpus", "procs", "fabric")])
+    positions = {path: (draft.file, line, None) for path, line in {(): 1, **draft.lines}.items()}
+    return [
+        dataclasses.replace(problem, severity="warning")
+        for problem in locate(problems, dict(positions))
+        if not marks.CALLER.search(
+            _all_text(draft.get(*problem.path[:2]) or draft.get(*problem.path[:1]))
+            + sizes * (problem.path[:1] in (("gpus",), ("procs",), ("fabric",)))
+        )
+    ]

@@ -1,0 +1,126 @@
+"""Decide whom each `$` of a manifest belongs to, and put a mark in its place.
+
+When in doubt a name goes to the caller: an unset one then stops the job before it is submitted, whereas
+an unset variable in a pod is silently empty.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from rankup.inputs.importer import gang, marks
+from rankup.inputs.workload import Container, Manifest, placeholders, shell
+from rankup.spec.variables import looks_secret
+
+_DOLLAR = re.compile(
+    r"\$\$|\\\$|\$\((?P<entry>[A-Za-z_]\w*)\)"
+    r"|\$\{(?P<braced>[A-Za-z_]\w*)(?P<default>:-[^${}]*)?\}|\$(?P<bare>[A-Za-z_]\w*)"
+)
+_ASSIGNED = re.compile(r"(?<![\w$-])(\w+):?=(?![\"']?\$\{?\1\b)|\b(?:for|read(?: +-\w+)*) +(\w+)")
+_OWN = re.compile(r"MASTER_ADDR|E?UID|USER|SHELL|TMPDIR|OLDPWD|IFS|LINENO|PIPESTATUS|PPID|BASH\w*|V[CK]_\w+|MPI_HOST")
+_INJECTED = re.compile(r"MASTER_(ADDR|PORT)|WORLD_SIZE|RANK|JOB_COMPLETION_INDEX|V[CK]_TASK_INDEX|PET_\w+")
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """Where a text stands: `script`, `argument`, `code` (an argument after -c), `value` or `field`."""
+
+    place: str = "field"
+    entries: frozenset[str] = frozenset()  # what `$(NAME)` can see
+    local: frozenset[str] = frozenset()  # what the container or its script defines
+    name: str = ""  # the variable whose value this is
+    unlisted: bool = False  # whether `envFrom` gives `$(NAME)` more to see
+    main: bool = False  # other containers are carried as they are, so Kubernetes still reads their `$`
+
+
+def mark(manifest: Manifest) -> set[str]:
+    """Rewrite the scalars of the manifest's workloads in place. Views made earlier are then out of date.
+
+    Returns the secret-looking placeholders of commands. These became variables of the pod, to be set in
+    `env`, from where they travel in a Secret.
+    """
+    certain = manifest.placeholders
+    scopes: dict[int, _Scope] = {}
+    done: set[int] = set()
+    secrets: set[str] = set()
+    for workload in manifest.workloads:
+        # Where the operator gives each pod a rank, scripts read the variables that come with it.
+        given = {"WORLD_SIZE", "MASTER_PORT"} if "RANK" in gang.injected(workload) else set()
+        for role in workload.roles:
+            for container in role.init_containers + role.containers:
+                scopes |= dict(_scopes(container, container is role.main, given))
+    pending: list[Node | None] = [role.root.node for each in manifest.workloads for role in each.roles]
+    pending += [each.root.node for each in manifest.workloads]
+    while pending:
+        node = pending.pop()
+        if id(node) in done:
+            continue
+        done.add(id(node))
+        if isinstance(node, ScalarNode) and "$" in node.value:
+            node.value = _marked(node.value, scopes.get(id(node), _Scope()), certain, secrets)
+        elif isinstance(node, SequenceNode):
+            pending += node.value
+        elif isinstance(node, MappingNode):
+            pending += [value for _, value in node.value]
+    return secrets
+
+
+def _scopes(container: Container, main: bool, given: set[str]) -> Iterator[tuple[int, _Scope]]:
+    names, unlisted = [setting.name for setting in container.env], any(container.at["envFrom"])
+    for index, setting in enumerate(container.env):
+        if setting.value:
+            earlier, others = frozenset(names[:index]), frozenset(names) - {setting.name}
+            yield id(setting.value.at.node), _Scope("value", earlier, others, setting.name, unlisted, main)
+    script, previous = shell.script_word(container.argv), ""
+    for word in container.argv:
+        code = "\n" in word.text or re.fullmatch(r"-[a-z]*c", previous)
+        place = "script" if word is script else "code" if code else "argument"
+        assigned = {a or b for a, b in _ASSIGNED.findall(word.text)} | given if place != "argument" else set()
+        yield id(word.at.node), _Scope(place, frozenset(names), frozenset({*names, *assigned}), "", unlisted, main)
+        previous = word.text
+
+
+def _marked(text: str, scope: _Scope, certain: frozenset[str], secrets: set[str]) -> str:
+    def in_pod(name: str, found: re.Match[str]) -> str:
+        return marks.in_script(text, found.start(), name) if scope.place == "script" else marks.pod(name)
+
+    def replace(found: re.Match[str]) -> str:
+        name = found["braced"] or found["bare"]
+        if name == "DOLLAR" and certain:
+            return "$"
+        if name:
+            if found["default"] and scope.place in ("script", "code"):
+                return found[0]  # envsubst leaves this form to the shell
+            if not _is_callers(name, scope, certain, whole=found[0] == text):
+                return found[0]
+            if looks_secret(name) and scope.main and scope.place != "value":
+                secrets.add(name)
+                return in_pod(name, found)
+            return marks.caller(name + (found["default"] or ""))
+        if not scope.main:
+            return found[0]
+        entry = found["entry"]
+        if entry in scope.entries or (entry and (_INJECTED.fullmatch(entry) or (scope.unlisted and entry.isupper()))):
+            return in_pod(entry, found)
+        return "$" if found[0] == "$$" else found[0]
+
+    return _DOLLAR.sub(replace, text)
+
+
+def _is_callers(name: str, scope: _Scope, certain: frozenset[str], whole: bool) -> bool:
+    # A template with lower-case placeholders, as Terraform's have, may have more of them.
+    fits = name.isupper() or any(not each.isupper() for each in certain)
+    if scope.place == "field":
+        return name in certain or (bool(certain) and fits)
+    if placeholders.is_run_time(name):
+        return False
+    if name in certain:
+        return True
+    if name in scope.local or not fits or _OWN.fullmatch(name):
+        return False
+    # Outside a template, only where nothing in the pod could have expanded it.
+    return bool(certain) or scope.place == "argument" or (whole and scope.place == "value")

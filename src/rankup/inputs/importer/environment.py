@@ -1,0 +1,215 @@
+"""Variables: `env`, `envFrom`, mpirun's `-x` and a script's plain exports all become the job's `env`."""
+
+from __future__ import annotations
+
+import re
+
+from rankup.inputs.importer import marks
+from rankup.inputs.importer.draft import MAIN, Draft, Place, count, data, listing
+from rankup.inputs.importer.gang import Gang
+from rankup.inputs.workload import Container, Setting, Value, Word, placeholders
+
+ON_EVERY_NODE = ("NNODES", "NODE_RANK", "NPROC_PER_NODE", "MASTER_ADDR", "MASTER_PORT")
+ON_EVERY_RANK = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
+NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+
+_MPI_WIRING = re.compile(r"OMPI_ALLOW_RUN_AS_ROOT\w*|(OMPI|PRTE)_MCA_(plm_[rs]sh_(args|agent)|\w+_hostfile)")
+_TORCHRUN_WIRING = re.compile(r"PET_(NNODES|NPROC_PER_NODE|NODE_RANK|MASTER_\w+|RDZV_\w+|MAX_RESTARTS)")
+_MAX_VALUE = 128 * 1024  # Linux's limit for one variable
+_LIBRARY_DEFAULTS = {"NCCL_SHM_DISABLE": "0", "NCCL_P2P_DISABLE": "0", "FI_LOG_LEVEL": "warn"}
+_POD_NUMBER = re.compile(r"job-completion-index|apps\.kubernetes\.io/pod-index")
+_HIDES_GPUS = re.compile(r"_VISIBLE_DEVICES$")
+_OPERATOR_LABEL = re.compile(r"\['((?:jobset\.sigs\.k8s\.io|training\.kubeflow\.org|volcano\.sh)/[\w-]+)'\]")
+_DOLLAR = re.compile(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*))?", re.ASCII)
+
+
+def read(gang: Gang, draft: Draft) -> None:
+    """The workers' variables, and over them the launcher's: under rankup all of them reach the ranks."""
+    own = launchers_own(gang)
+    for container in dict.fromkeys((gang.main, gang.starter)):
+        for source in container.at["envFrom"]:
+            _source(source, draft)
+        for setting in container.env:
+            assert setting.entry is not None
+            if container is not gang.main and setting.name in own:
+                draft.note(setting.entry, f"the launcher's own {setting.name} is left out: the ranks never saw it")
+            elif not NAME.fullmatch(setting.name):
+                draft.append((*MAIN, "env"), data(setting.entry), setting.entry)
+            elif setting.name in gang.per_pod:
+                draft.note(setting.entry, f"{setting.name} numbered the pods, and now follows NODE_RANK")
+                put(setting.name, "$NODE_RANK", setting.entry, draft)
+            elif setting.value is None:
+                _reference(setting, setting.entry, gang, draft)
+            else:
+                put(setting.name, literal(setting.name, setting.value, gang, draft), setting.entry, draft)
+
+
+def launchers_own(gang: Gang) -> set[str]:
+    """Variables that mpirun did not pass on, and that would now hide the workers' GPUs or replace their values."""
+    launch = gang.starter.launch
+    if gang.starter is gang.main or launch is None or launch.launcher != "mpirun" or launch.unread:
+        return set()
+    theirs = {setting.name: data(setting.entry) for setting in gang.main.env if setting.entry}
+    named = {*NAME.findall(" ".join([gang.starter.text, *(it.text or "" for it in gang.starter.env)]))}
+    return {
+        setting.name
+        for setting in gang.starter.env
+        if setting.entry and setting.name not in named and not re.match(r"OMPI_|PRTE_|\w*PATH$", setting.name)
+        if (data(setting.entry) != theirs[setting.name] if setting.name in theirs else _HIDES_GPUS.search(setting.name))
+    }
+
+
+def is_reference(name: str, draft: Draft) -> bool:
+    """Whether the cluster fills this variable in. `env` cannot both refer to that value and change it."""
+    patched = any(isinstance(entry, dict) and entry.get("name") == name for entry in draft.get(*MAIN, "env") or ())
+    return patched or isinstance(draft.get("env", name), dict)
+
+
+def put(name: str, value: str, at: Place, draft: Draft) -> None:
+    """Set a variable after all earlier ones. Where it extends its own earlier value, the two become one."""
+    earlier = draft.fields.get("env", {}).pop(name, None)
+    if isinstance(earlier, str):
+        value = re.sub(rf"\$\$|(\${name}\b|\$\{{{name}\}})", lambda it: earlier if it[1] else it[0], value)
+    if len(value) > _MAX_VALUE:
+        raise draft.refusal(at, f"{name} is longer than a process can receive", "put its contents in a file")
+    draft.put(("env", name), value, at)
+
+
+def literal(name: str, value: Word, gang: Gang, draft: Draft) -> str:
+    """A value that no shell read, in the job file's form. A `$PATH` that was meant to expand now does."""
+    defined = {setting.name for setting in gang.main.env + gang.starter.env} - {name}
+    meant, kept = list[str](), list[str]()
+
+    def dollar(found: re.Match[str]) -> str:
+        used = found[1] or found[2] or ""
+        if placeholders.is_run_time(used) or used in (*defined, *ON_EVERY_NODE, *ON_EVERY_RANK):
+            meant.append(found[0])
+            return found[0]
+        kept.append(used)
+        return "$" + found[0]
+
+    text = gang.address.sub(marks.pod("MASTER_ADDR"), _DOLLAR.sub(dollar, value.text))
+    if name not in (*ON_EVERY_NODE, *ON_EVERY_RANK):
+        if meant:
+            draft.note(value, f"{name} now expands {listing(meant)}, which Kubernetes passed on as text")
+        if any(used.isupper() for used in kept):
+            hint = "if a variable was meant, write one dollar sign instead of two"
+            draft.warn(value, f"{name} holds a `$` that nothing expanded, and it stays text", hint)
+    return marks.expanded(text)
+
+
+def from_shell(value: Word) -> str | None:
+    """A value that a shell read, in the job file's form; None if only a shell can compute it."""
+    if "$" not in value.text and not re.search(r"[`~]|^\(", value.text):
+        return value.text
+    if re.search(r"[`~'\\]|^\(", value.raw) or not all(it[1] or it[2] for it in _DOLLAR.finditer(value.text)):
+        return None
+    return value.text
+
+
+def number(container: Container, word: Word | None) -> int | str | None:
+    """A count on a command line, through the variables that the manifest gives. Of a range, the top."""
+    text = container.resolve(word) or ""
+    text = marks.POD.sub(lambda found: container.resolve(container.definition(found[1])) or "?", text)
+    return count(text) or count(text.rpartition(":")[2])
+
+
+def _source(source: Value, draft: Draft) -> None:
+    whole = data(source)
+    name = source["secretRef"]["name"].text
+    path, item = (("secrets",), name) if whole == {"secretRef": {"name": name}} else ((*MAIN, "envFrom"), whole)
+    if item not in (draft.get(*path) or ()):
+        draft.append(path, item, source)
+
+
+def _reference(setting: Setting, entry: Value, gang: Gang, draft: Draft) -> None:
+    name, source = setting.name, entry["valueFrom"]
+    field, secret = source["fieldRef"]["fieldPath"].text, source["secretKeyRef"]
+    if field and _POD_NUMBER.search(field):
+        gang.per_pod.add(name)
+        put(name, "$NODE_RANK", entry, draft)
+    elif name in ON_EVERY_NODE or name in ON_EVERY_RANK:
+        put(name, "$NODE_RANK" if name == "RANK" else "$NNODES", entry, draft)
+        if name in ON_EVERY_RANK:
+            draft.note(entry, f"{name} came from elsewhere in the cluster; rankup now sets it")
+    elif field and (label := _OPERATOR_LABEL.search(field)):
+        _from_operator(name, label[1], entry, gang, draft)
+    elif field:
+        draft.put(("env", name), {"field": field}, entry)
+    elif secret["name"].text and not secret["optional"].true:
+        key = {} if secret["key"].text == name else {"key": secret["key"].text}
+        draft.put(("env", name), {"secret": secret["name"].text, **key}, entry)
+    elif data(entry) not in (draft.get(*MAIN, "env") or ()):
+        draft.append((*MAIN, "env"), data(entry), entry)
+
+
+def _from_operator(name: str, label: str, entry: Value, gang: Gang, draft: Draft) -> None:
+    """A variable that read one of the operator's labels, which these pods no longer get."""
+    role, alone = gang.node, len([each for each in gang.workload.workers if each.replicas != 0]) == 1
+    key, one_job = label.partition("/")[2], alone and gang.nodes == count(role.owner["parallelism"].text or "1")
+    value = None
+    if key in ("jobset-name", "job-name"):
+        value = gang.workload.name or marks.RUN_ID
+    elif key in ("replicatedjob-name", "task-spec") and alone:
+        value = role.name
+    elif key in ("job-index", "job-global-index") and one_job:
+        value = "0"
+    elif key.endswith("-index") and alone and role.owner["parallelism"].text in (None, "1"):
+        value = "$NODE_RANK"
+    if value is None:
+        hint = "give it a value in `env`; $NODE_RANK numbers all the nodes"
+        draft.gap(entry, f"{name} came from the operator's {label}, which these pods do not get", hint)
+    else:
+        draft.note(entry, f"{name} came from the operator's {label}, and is now written out")
+        put(name, value, entry, draft)
+
+
+def drop_supplied(gang: Gang, draft: Draft) -> None:
+    """Take out what rankup sets. Called once the launcher and the command are known."""
+    env, launcher = draft.fields.get("env", {}), draft.get("launcher", "type")
+    used = repr([draft.get("command"), draft.get("setup"), [env[name] for name in env if name != "MASTER_PORT"]])
+    port, nodes = (
+        count(value) if isinstance(value := env.get(name), str) else None for name in ("MASTER_PORT", "NNODES")
+    )
+    if port and re.search(rf"(?<!\d){port}(?!\d)", used):
+        draft.put(("launcher", "port"), port)
+    if nodes and nodes != gang.nodes:
+        draft.warn(draft.place("env", "NNODES"), "NNODES was not the number of pods, which it now is")
+    if launcher == "none" and isinstance(env.get("NPROC_PER_NODE"), str) and count(env["NPROC_PER_NODE"]):
+        draft.put("procs", count(env["NPROC_PER_NODE"]))
+    gpus = gang.main.accelerator
+    for name, value in list(env.items()):
+        if (
+            name in ON_EVERY_NODE
+            or _MPI_WIRING.fullmatch(name)
+            or (launcher != "none" and (name in ON_EVERY_RANK or _TORCHRUN_WIRING.fullmatch(name)))
+            or (name == "GPUS_PER_NODE" and gpus is not None and value == gpus.text)
+            or (name, value) == ("PYTHONUNBUFFERED", "1")
+        ):
+            drop(name, draft)
+        elif _LIBRARY_DEFAULTS.get(name) == str(value).lower():
+            hint = "set it again if the image changes it"
+            draft.note(draft.place("env", name), f"{name} is left out: its value is the library's default", hint)
+            del env[name]
+    _order(env)
+
+
+def drop(name: str, draft: Draft) -> None:
+    draft.supplied(draft.place("env", name), name)
+    del draft.fields["env"][name]
+
+
+def _order(env: dict[str, object]) -> None:
+    """Move a variable behind those that it uses, which a job file expands from the top down."""
+    for _ in range(min(len(env), 20)):
+        names = list(env)
+        early = [
+            name
+            for index, name in enumerate(names)
+            if isinstance(value := env[name], str)
+            and any("$" in str(env[used]) for used in set(placeholders.references(value)) & {*names[index + 1 :]})
+        ]
+        if not early:
+            return
+        for name in early:
+            env[name] = env.pop(name)

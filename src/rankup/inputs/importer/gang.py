@@ -1,0 +1,209 @@
+"""A workload as rankup sees every job: so many identical nodes, and one container whose command starts it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from rankup.inputs.importer import marks, trainjob
+from rankup.inputs.importer.draft import Draft, count, data, listing
+from rankup.inputs.workload import Container, Manifest, Role, Value, Workload
+
+_TORCHRUN = {
+    "PET_NNODES": "NNODES",
+    "PET_NODE_RANK": "NODE_RANK",
+    "PET_MASTER_ADDR": "MASTER_ADDR",
+    "PET_MASTER_PORT": "MASTER_PORT",
+}
+_PER_POD = {"RANK": "NODE_RANK", "WORLD_SIZE": "NNODES"}
+_OWN_FIELDS = re.compile(r"apiVersion|kind|metadata\.name|spec\.(hostname|subdomain)|.*\.(command|args)")
+_VARIABLE = r"\$\{\w+\}|\$\w+|\ufdd2\w+\ufdd3"
+_OWN_NUMBER = re.compile(r"((?:node|machine)[-_]rank\W+)\d+")
+
+
+@dataclass
+class Gang:
+    workload: Workload
+    node: Role  # the template of every node
+    lead: Role  # the role whose command starts the run: an MPI launcher, or else `node`
+    nodes: int | str
+    slots: Value  # ranks per node, where the workload's own fields say
+    injected: dict[str, str]  # what the operator gives each pod, and which of rankup's variables equals it
+    address: re.Pattern[str]  # the DNS name of the first node
+    peers: re.Pattern[str]  # the DNS name of any pod
+    per_pod: set[str] = field(default_factory=set)  # variables that the manifest gives the pod's number
+
+    @property
+    def main(self) -> Container:
+        return self.node.main
+
+    @property
+    def has_pod_rank(self) -> bool:
+        return "RANK" in self.injected or "RANK" in self.per_pod
+
+    @property
+    def starter(self) -> Container:
+        return self.lead.main
+
+
+def choose(manifest: Manifest, wanted: str | None, draft: Draft) -> Workload:
+    """The one workload to import. A runtime that a TrainJob uses is a part of that TrainJob."""
+    used = [each.runtime for each in manifest.workloads]
+    found = [each for each in manifest.workloads if each not in used]
+    titles = [marks.shown(f"{each.root['kind'].text}/{each.name}") for each in found]
+    if wanted:
+        found = [
+            each
+            for each, title in zip(found, titles, strict=True)
+            if wanted.lower() in (title.lower(), title.lower().partition("/")[2])
+        ]
+    if len(found) != 1:
+        message = f"{len(found)} workloads are named {wanted}" if wanted else "it holds several workloads"
+        hint = f"name one with `rankup import --select`: {listing(titles)}"
+        raise draft.refusal((found or manifest.workloads)[-1].root, message, hint)
+    return found[0]
+
+
+def read(manifest: Manifest, workload: Workload, draft: Draft) -> Gang:
+    trainer = workload.kind in ("trainjob", "runtime")
+    roles = trainjob.roles(workload, draft) if trainer else workload.roles
+    launcher = next((role for role in roles if role.launcher), None)
+    holders = [role for role in roles if not role.launcher] if trainer else workload.workers
+    holders = [role for role in holders if role.replicas != 0]
+    if not holders or not all(role.containers for role in holders) or (launcher and not launcher.containers):
+        at = next((role.owner for role in holders if not role.containers), workload.spec)
+        raise draft.refusal(at, "it has no pods with containers to import", "`rankup lint` shows what is amiss")
+    # The largest role is the pattern; a placeholder is likely the largest, and a worker beats a master.
+    node = max(reversed(holders), key=lambda role: (not role.launcher, role.replicas or 10**6))
+    numbered = _numbered(holders)
+    _compare([role for role in holders if role is not node and not role.launcher], node, numbered, draft)
+    runtime = workload.runtime or workload
+    policy = runtime.spec["mlPolicy"]
+    slots = (
+        workload.spec["slotsPerWorker"]
+        or workload.spec["nprocPerNode"]
+        or workload.spec["elasticPolicy"]["nProcPerNode"]
+        or workload.spec["trainer"]["numProcPerNode"]
+        or policy["torch"]["numProcPerNode"]
+        or policy["mpi"]["numProcPerNode"]
+    )
+    nodes = _nodes(workload, holders, draft)
+    address, peers = _addresses(manifest, workload, (launcher or node).main)
+    return Gang(workload, node, launcher or node, nodes, slots, injected(workload), address, peers, numbered)
+
+
+def _numbered(roles: list[Role]) -> set[str]:
+    """The variables by which pods that were written out one by one are told their number."""
+    if len(roles) < 2 or any(role.replicas != 1 for role in roles):
+        return set()
+    values = [{setting.name: setting.text for setting in role.main.env} for role in roles]
+    numbers = {str(number) for number in range(len(roles))}
+    return {name for name in values[0] if {each.get(name) for each in values} == numbers}
+
+
+def _nodes(workload: Workload, roles: list[Role], draft: Draft) -> int | str:
+    if all(role.replicas is not None for role in roles):
+        return sum(role.replicas or 0 for role in roles)
+    unknown = next(role for role in roles if role.replicas is None)
+    variable = count(unknown.replicas_at.text)
+    if variable is None:
+        hint = "write a whole number, or a placeholder such as ${NODES}"
+        raise draft.refusal(unknown.replicas_at, "the number of pods is not a number", hint)
+    job = unknown.owner.parent.parent if unknown.owner.parent else None
+    several = workload.kind == "jobset" and job and job["replicas"].text not in (None, "1")
+    if len(roles) > 1 or (several and unknown.owner["parallelism"].text not in (None, "1")):
+        message = f"{variable} counts only some of the pods, so the total is now ${{{{ env.RANKUP_NODES }}}}"
+        draft.warn(unknown.replicas_at, message, "set it to the number of all nodes, the master included")
+        return marks.caller("RANKUP_NODES")
+    return variable
+
+
+def _compare(others: list[Role], node: Role, numbered: set[str], draft: Draft) -> None:
+    """Roles that differ in what they run are not one gang. Lesser differences are named."""
+
+    def work(each: Role) -> object:
+        words = [_OWN_NUMBER.sub(r"\1", " ".join(word.text.split())) for word in each.main.argv]
+        return each.main.image, words, each.main.gpus
+
+    ours = _flat(data(node.template))
+    differences: dict[str, list[Role]] = {}
+    for role in others:
+        if work(role) != work(node):
+            message = f"{role.name} and {node.name} differ in image, command or accelerators"
+            hint = "rankup's nodes are all alike: give both one command, which can branch on the node's rank"
+            raise draft.refusal(role.main.at, message, hint)
+        theirs = _flat(data(role.template))
+        where = listing(
+            key.removeprefix("spec.").removeprefix("containers.0.")
+            for key in theirs | ours
+            if ours.get(key) != theirs.get(key)
+            and not _OWN_FIELDS.fullmatch(key)
+            and key.rpartition(".env.")[2] not in numbered
+        )
+        if where:
+            differences.setdefault(where, []).append(role)
+    for where, (first, *more) in differences.items():
+        who = f"{first.name} and {len(more)} more differ" if more else f"{first.name} differs"
+        draft.warn(first.owner, f"every node follows {node.name}, from which {who} in: {where}")
+
+
+def _flat(template: Any) -> dict[str, Any]:
+    def walk(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, list) and path[-1:] == ("containers",):
+            value = {str(index): item for index, item in enumerate(value)}
+        elif isinstance(value, list) and path[-1:] == ("env",):
+            yield from ((".".join((*path, str(it.get("name")))), it) for it in value if isinstance(it, dict))
+            return
+        if isinstance(value, dict) and len(path) < (4 if "containers" in path else 2):
+            for key, item in value.items():
+                if (key, len(path)) != ("name", 3):
+                    yield from walk(item, (*path, key))
+        else:
+            yield ".".join(path), value
+
+    return dict(walk(template, ()))
+
+
+def injected(workload: Workload) -> dict[str, str]:
+    if workload.kind == "pytorchjob":
+        has_master = any(role.name.lower() == "master" for role in workload.roles)
+        return _TORCHRUN | (_PER_POD if has_master else {})
+    if workload.kind in ("trainjob", "runtime"):
+        return {} if "mpi" in (workload.runtime or workload).spec["mlPolicy"] else dict(_TORCHRUN)
+    return dict(_PER_POD) if workload.kind == "volcano" and "pytorch" in workload.spec["plugins"] else {}
+
+
+def _spellings(text: str, label: str, container: Container) -> str:
+    """A pattern for a name, written out or as a variable that holds it or reads it from the pod's `label`."""
+    forms = [re.escape(text or "\0")]
+    for setting in container.env:
+        path = setting.entry["valueFrom"]["fieldRef"]["fieldPath"].text if setting.entry else None
+        if (text and setting.text == text) or re.search(rf"['/]({label})'\]", path or ""):
+            name = re.escape(setting.name)
+            forms += [rf"\$\{{{name}\}}", rf"\${name}", marks.pod(name)]
+    return f"(?:{'|'.join(forms)})"
+
+
+def _addresses(manifest: Manifest, workload: Workload, container: Container) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """Patterns for the DNS name of the first pod, and for that of any pod."""
+    name = _spellings(workload.name, "jobset-name" if workload.kind == "jobset" else "job-name", container)
+    first = _spellings(workload.roles[0].name if workload.roles else "", "replicatedjob-name|task-spec", container)
+    has_master = any(role.name.lower() == "master" for role in workload.roles)
+    service = next((each["metadata"]["name"].text for each in manifest.objects("Service")), None)
+    host = {
+        "mpijob": f"{name}-worker-0",
+        "pytorchjob": f"{name}-master-0" if has_master else f"{name}-worker-0",
+        "jobset": f"{name}-{first}-0-0",
+        "trainjob": f"{name}-node-0-0",
+        "volcano": f"{name}-{first}-0",
+        "pods": re.escape(service or "\0"),
+    }.get(workload.kind, f"{name}-0")
+    roles, number = "|".join(re.escape(role.name.lower()) for role in workload.roles), rf"(?:\d+|{_VARIABLE})"
+    peer = (
+        rf"{name}-{number}\.[a-z$\ufdd0]" if workload.kind in ("job", "statefulset") else f"{name}-(?:{roles})-{number}"
+    )
+    # Not as a part of a path, where it is only a folder that was named after the pod.
+    start, domain = r"(?:(?<=://)|(?<![\w./-]))", rf"(?:\.(?:[\w\ufdd0\ufdd1-]|{_VARIABLE})++)*"
+    return re.compile(rf"{start}{host}{domain}(?![\w/-])"), re.compile(start + peer)

@@ -1,0 +1,187 @@
+"""`machine`, `gpus` and `fabric`, from a pod's selectors, devices, annotations and sidecars.
+
+A machine is named only when the manifest selects it: naming one adds a selector, so a guess from the
+device counts could leave the job pending for ever.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from rankup.base.catalog import machines
+from rankup.base.catalog.machines import INSTANCE_TYPE, Machine
+from rankup.base.errors import SpecError
+from rankup.base.formats import quantity
+from rankup.inputs.importer import environment
+from rankup.inputs.importer.draft import Draft, count, data, listing
+from rankup.inputs.importer.gang import Gang
+from rankup.inputs.workload import Container, Value
+from rankup.plan import fabrics
+from rankup.plan.model import Tuning
+from rankup.spec.model import Job
+
+TYPE_LABELS = (INSTANCE_TYPE, "beta.kubernetes.io/instance-type")
+_EFA = "vpc.amazonaws.com/efa"
+_GKE_NETWORKS = "networking.gke.io/interfaces"
+_GKE_GPU = "cloud.google.com/gke-accelerator"
+
+Fabric = dict[str, Any]
+
+
+def read(gang: Gang, draft: Draft) -> tuple[Machine, Tuning]:
+    """Write the three fields. Returns what they supply, which the rest of the pod need not repeat."""
+    accelerator = gang.main.accelerator
+    gpus = count(accelerator.text) if accelerator else 0
+    if gpus is None:
+        assert accelerator is not None
+        raise draft.refusal(accelerator, f"{accelerator.name} is not a whole number", "write a number such as 8")
+    machine = _machine(gang, gpus, draft)
+    if accelerator and accelerator.name != machine.gpu_resource:
+        draft.put("machine", {"name": None, "gpu_resource": accelerator.name}, accelerator)
+        machine = Machine(gpu_resource=accelerator.name)
+    if gpus != (machine.gpus or 0):
+        draft.put("gpus", gpus, accelerator or gang.main.at)
+    if draft.get("procs") == (gpus or 1) and not machine.neuron:
+        del draft.fields["procs"]
+    tuning = _fabric(gang, machine, gpus, draft) if gang.nodes != 1 else Tuning()
+    added = [setting.name for setting in tuning.env + tuning.resources]
+    added = [name for name in added if draft.get("env", name) is None and not gang.main.resource(name)]
+    added += [f"a mount at {it.path}" for it in tuning.mounts if it.path not in (own.path for own in gang.main.mounts)]
+    if added:
+        draft.note(draft.place("fabric"), f"the fabric adds {listing(added)}", "`rankup render --explain` says why")
+    for setting in tuning.env:
+        if draft.get("env", setting.name) == setting.value:
+            environment.drop(setting.name, draft)
+    return machine, tuning
+
+
+def _machine(gang: Gang, gpus: int | str, draft: Draft) -> Machine:
+    selected = next(filter(None, map(gang.node.selected, TYPE_LABELS)), [])
+    accelerator = gang.main.accelerator
+    found = machines.find(selected[0].text or "") if len(selected) == 1 else None
+    if not selected and len(selected := gang.node.selected(_GKE_GPU)) == 1:
+        same = [it for it in machines.machines() if (it.node_labels.get(_GKE_GPU), it.gpus) == (selected[0].text, gpus)]
+        found = same[0] if len(same) == 1 else None
+    if (
+        found
+        and (not accelerator or accelerator.name == found.gpu_resource)
+        and (isinstance(gpus, str) or gpus <= (found.gpus or 0))
+    ):
+        draft.put(("machine", "name"), found.node_labels.get(INSTANCE_TYPE, found.name), selected[0])
+        if gpus and not (gang.main.resource("cpu") and gang.main.resource("memory")):
+            draft.note(selected[0], "CPU or memory that was not requested is now fitted to the machine")
+        return found
+    efa = gang.main.resource(_EFA)
+    shape = (accelerator and accelerator.name, gpus, efa.integer, "efa")
+    likely = [it.name for it in machines.machines() if (it.gpu_resource, it.gpus, it.nics, it.fabric) == shape]
+    if efa and likely and not selected:
+        message = (
+            f"these devices fit {listing(likely[:4])}{' and others' * (len(likely) > 4)}, but no selector says which"
+        )
+        draft.note(efa, message, "`machine` adds the selector, huge pages and the GPUDirect check")
+    return Machine()
+
+
+def _fabric(gang: Gang, machine: Machine, gpus: int | str, draft: Draft) -> Tuning:
+    for fabric, at in _candidates(gang, machine, draft):
+        try:
+            tuning = _tune(fabric, gang, machine, gpus, draft)
+        except SpecError as error:
+            draft.warn(at, f"fabric {fabric['type']} does not fit: {error.message}")
+            continue
+        if fabric["type"] == "tcp" and (gpus or fabric.get("fallback")):
+            _explain_tcp(fabric, at, draft)
+        if fabric.get("count") == machine.nics:
+            fabric["count"] = None
+        implied = machine.fabric if gpus else "tcp"
+        if fabric["type"] != implied or any(value for key, value in fabric.items() if key != "type"):
+            draft.put("fabric", fabric, at)
+        draft.lines["fabric",] = at.line
+        return tuning
+    raise AssertionError("tcp fits every machine")
+
+
+def _explain_tcp(fabric: Fabric, at: Value, draft: Draft) -> None:
+    hint = "if the nodes have a fast network, name it in `fabric`, or set `machine`"
+    if fabric["fallback"]:
+        message = (
+            "its devices are kept as they were, and NCCL picks the network, so a fall back to sockets goes unnoticed"
+        )
+    else:
+        message = "the manifest asks for no fast network, so the job runs over TCP"
+    draft.warn(at, message, hint)
+
+
+def _tune(fabric: Fabric, gang: Gang, machine: Machine, gpus: int | str, draft: Draft) -> Tuning:
+    """Ask the planner, with stand-ins for placeholders, so that the two cannot disagree."""
+    env = {name: value for name, value in draft.fields.get("env", {}).items() if name == "NCCL_NET_PLUGIN"}
+    pod = {key: data(gang.node.spec[key]) for key in ("resourceClaims", "hostNetwork")}
+    given = {key: value for key, value in fabric.items() if value}
+    if isinstance(given.get("count"), str):
+        given["count"] = 1
+    job = Job(nodes=2, fabric=given, env=env, pod={"spec": pod}, mounts=_own_tmp(gang))
+    return fabrics.tune(fabric["type"], job, machine, gpus if isinstance(gpus, int) else machine.gpus or 1)
+
+
+def _own_tmp(gang: Gang) -> dict[str, str]:
+    return {it.path: "scratch" for it in gang.main.mounts if it.path == "/tmp" and "tcpx" not in it.name}
+
+
+def daemon(gang: Gang) -> Container | None:
+    """The receive daemon of GPUDirect-TCPX or TCPXO."""
+    others = gang.node.containers + gang.node.init_containers
+    return next((it for it in others if it is not gang.main and "tcpgpudmarxd" in it.image), None)
+
+
+def _candidates(gang: Gang, machine: Machine, draft: Draft) -> Iterator[tuple[Fabric, Value]]:
+    """The fabrics that the pod may be using, likeliest first."""
+    main, spec = gang.main, gang.node.spec
+    env = {name: str(value) for name, value in draft.fields.get("env", {}).items()}
+    hosts = [mount.volume["hostPath"]["path"].text or "" for mount in main.mounts]
+    verbs = any(path.startswith("/dev/infiniband") for path in hosts)
+    networks = _networks(gang.node.annotations[_GKE_NETWORKS])
+    # Where the manifest steers NCCL to another transport, rankup must not forbid that one.
+    steered = (
+        env.get("NCCL_IB_DISABLE", "0") != "0"
+        or env.get("FI_PROVIDER", "efa") in ("sockets", "tcp")
+        or not re.search(r"^none$|anp|ofi", env.get("NCCL_NET_PLUGIN", "none"))
+    )
+    roce = "NCCL_IB_GID_INDEX" in env or any(re.search("roce|sriov", nic.name) for nic in main.nics)
+    rdma = machine.fabric if machine.fabric in ("infiniband", "roce") else "roce" if roce else "infiniband"
+    takes_host = spec["hostNetwork"].true and main.privileged and not main.nics
+    if sidecar := daemon(gang):
+        name = "tcpxo" if "tcpxo" in sidecar.image else "tcpx"
+        plugin = next((it.image for it in gang.node.init_containers if "nccl-plugin" in it.image), None)
+        images = {"daemon_image": sidecar.image, "plugin_image": plugin if name == "tcpx" else None}
+        yield {"type": name, "networks": networks, **images}, sidecar.at
+    elif any(path.endswith("/bin/gib") for path in hosts) or (machine.fabric == "gib" and networks):
+        rails = networks[-(machine.nics or 8) :]  # before them may come a second host network
+        yield {"type": "gib", "networks": rails}, gang.node.annotations[_GKE_NETWORKS] or main.at
+    elif len(main.nics) == 1 and (devices := _devices(main.nics[0])):
+        nic = main.nics[0]
+        named = {"type": "efa"} if nic.name == _EFA else {"type": rdma, "resource": nic.name}
+        yield {**named, "count": devices, "fallback": steered}, nic
+    elif takes_host and (machine.fabric == rdma or (verbs and "NCCL_IB_HCA" in env)):
+        yield {"type": rdma, "host_network": True, "fallback": steered}, spec["hostNetwork"]
+    signs = (main.nics, verbs, networks, main.privileged, spec["resourceClaims"], spec["hostNetwork"].true)
+    named_in_env = any(re.match(r"NCCL_(IB_HCA|NET|FASTRAK|GPUDIRECT)", name) for name in env)
+    multus = gang.node.annotations["k8s.v1.cni.cncf.io/networks"]
+    yield {"type": "tcp", "fallback": main.gpus != 0 and any((*signs, named_in_env, multus))}, main.at
+
+
+def _devices(nic: Value) -> int | str | None:
+    try:
+        return count(nic.text) or int(quantity.parse(nic.text or ""))
+    except ValueError:
+        return None
+
+
+def _networks(annotation: Value) -> list[str]:
+    try:
+        entries = json.loads(annotation.text or "[]")
+        return [str(entry["network"]) for entry in entries if entry["interfaceName"] != "eth0"]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return []

@@ -1,0 +1,72 @@
+"""An MPI launcher's pod, which a job file does not have, and init containers that only wait for peers."""
+
+from __future__ import annotations
+
+import re
+
+from rankup.inputs.importer.draft import Draft, data, listing
+from rankup.inputs.importer.gang import Gang
+from rankup.inputs.workload import Container
+
+_CARRIED = {"name", "image", "command", "args", "env", "envFrom", "volumeMounts", "workingDir", "imagePullPolicy"}
+_SSH_FILES = re.compile(r"\.ssh\b|\bid_rsa\b|ssh-privatekey|/etc/mpi\b")
+_WAITS = re.compile(r"\b(sleep|until|while)\b")
+_WAITING_TOOLS = {"sleep", "nslookup", "getent", "ssh", "nc", "ping", "echo", "date", "cat", "read", "exit", "[", "[["}
+
+
+def only_waits(container: Container) -> bool:
+    text = " ".join(word.text for word in container.argv)
+    return bool(_WAITS.search(text)) and {each.name for each in container.commands} <= _WAITING_TOOLS
+
+
+def _only_wires(container: Container, gang: Gang, draft: Draft) -> bool:
+    """Whether it takes the operator's keys or hostfile, and leaves its result where the ranks never look."""
+    kept = repr([draft.get(name) for name in ("command", "setup", "env", "workdir", "launcher")])
+    names = {mount.name for mount in container.mounts}
+    return (
+        bool(_SSH_FILES.search(" ".join([container.text, *(mount.path for mount in container.mounts)])))
+        and all(not it.volume or "emptyDir" in it.volume or it.volume["secret"] for it in container.mounts)
+        and not any(mount.path in kept for mount in gang.starter.mounts if mount.name in names)
+    )
+
+
+def account(gang: Gang, draft: Draft) -> None:
+    """mpirun now runs on the first node, so say what the launcher's own pod had that the workers' lacks."""
+    lead, node = gang.lead, gang.node
+    if lead.template.node is node.template.node:
+        return
+    if gang.starter.image != gang.main.image:
+        draft.warn(gang.starter.at["image"], "the launcher had another image; mpirun now runs in the workers'")
+    if paths := [
+        it.path for it in gang.starter.mounts if it.path not in {"/dev/shm", *(m.path for m in gang.main.mounts)}
+    ]:
+        draft.warn(
+            gang.starter.at["volumeMounts"],
+            f"only the launcher mounted {listing(paths)}",
+            "add to `mounts` what is needed",
+        )
+    for each in lead.init_containers + [each for each in lead.containers if each is not gang.starter]:
+        if only_waits(each):
+            draft.supplied(each.at, f"the wait in {each.name}")
+        elif data(each.at) in [data(other.at) for other in node.init_containers + node.containers]:
+            continue
+        elif each in lead.init_containers and _only_wires(each, gang, draft):
+            message = f"the launcher's container {each.name} is left out: rankup makes the ssh keys and the hostfile"
+            draft.warn(each.at, message, "put anything else that it did in `setup`")
+        else:
+            draft.gap(each.at, f"the launcher's container {each.name} is not carried", "do its work in `setup`")
+    pairs = (
+        (lead.spec, node.spec, {"containers", "initContainers", "volumes", "restartPolicy"}),
+        (lead.template["metadata"], node.template["metadata"], set[str]()),
+        (gang.starter.at, gang.main.at, _CARRIED),
+    )
+    own = [
+        key
+        for ours, theirs, skipped in pairs
+        for key, value in ours.fields().items()
+        if value and key not in skipped and data(value) != data(theirs[key])
+    ]
+    draft.note(
+        lead.owner,
+        "mpirun now runs on the first node" + f"; the launcher pod's own {listing(own)} went with that pod" * bool(own),
+    )

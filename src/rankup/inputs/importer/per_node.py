@@ -1,0 +1,112 @@
+"""A command from which no launcher is lifted: each pod ran it once, and so will each node."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from rankup.inputs.importer import marks, script, words
+from rankup.inputs.importer.draft import Draft, count, listing
+from rankup.inputs.importer.gang import Gang
+from rankup.inputs.workload import Word, shell
+
+_RENDEZVOUS = {
+    "NODE_RANK": re.compile(r"--(node|machine)[-_]rank(=|$)"),
+    "MASTER_ADDR": re.compile(r"--(master[-_]addr|main[-_]process[-_]ip)(=|$)"),
+}
+
+
+def read(gang: Gang, draft: Draft, given: Sequence[str] | str | None) -> None:
+    starter = gang.starter
+    at = starter.at["command"] or starter.at["args"] or starter.at
+    argv = _argv(gang, draft, given)
+    commands = shell.commands(argv)
+    alone = len(commands) == 1 and not commands[0].assignments and not commands[0].redirected
+    alone = alone and not (commands[0].conditional or commands[0].loop or commands[0].then == "&")
+    python = alone and re.fullmatch(r"python[\d.]*|.*\.py", commands[0].name) and not starter.launch
+    # With more GPUs, or an address of its own, the program may be starting its own ranks.
+    one_rank = gang.main.gpus in (0, 1) and not gang.slots and not any(gang.address.search(it.text) for it in argv)
+    launched = bool(python and gang.has_pod_rank and one_rank)
+    names = words.renames(gang, draft, launched)
+    draft.put("launcher", {"type": "torchrun" if launched else "none"}, at)
+    draft.fields["env"] = marks.everywhere(draft.get("env") or {}, lambda text: words.renamed(text, names))
+    if launched:
+        draft.note(at, "each pod was one rank, so torchrun now starts one on each node")
+        script.check_login(argv, draft)
+        draft.put("procs", 1, at)
+        draft.put("command", words.command(commands[0].words, gang, names), at)
+        return
+    draft.put("command", _kept_whole(argv, gang, names, draft), at)
+    other_launcher = starter.launch and starter.launch.launcher != "torchrun"
+    _stand_in_for_operator(gang, draft, torchruns=not (other_launcher or (python and gang.has_pod_rank)))
+
+
+def _argv(gang: Gang, draft: Draft, given: Sequence[str] | str | None) -> list[Word]:
+    """As in Kubernetes, a command that was given stands for the entrypoint, and the manifest's `args` follow."""
+    starter = gang.starter
+    texts = ["sh", "-c", f'{given} "$@"', "sh"] if isinstance(given, str) and given else list(given or ())
+    argv = [Word(text, text, starter.at) for text in texts]
+    if any(starter.at["command"]) or starter.launch:
+        if given:
+            draft.note(starter.at["command"], "the command and its arguments are replaced by the one given")
+        return argv or starter.argv
+    if not given:
+        hint = "end the command line with `-- COMMAND`; `docker inspect IMAGE` shows the entrypoint"
+        draft.gap(starter.at, "the command is the image's entrypoint, which rankup does not use", hint)
+        argv = [Word(marks.caller("ENTRYPOINT"), marks.caller("ENTRYPOINT"), starter.at, shell=True)]
+    elif starter.argv:
+        draft.note(starter.at["args"], "these arguments follow the command that was given")
+    return argv + starter.argv
+
+
+def _kept_whole(argv: list[Word], gang: Gang, names: words.Renames, draft: Draft) -> str | list[str]:
+    body = shell.script_word(argv)
+    if body is None:
+        argv = list(argv)
+        for index, flag, name in _rendezvous(argv, draft):
+            argv[index] = Word(flag + marks.pod(name), "", argv[index].at)
+        return words.command(argv, gang, names)
+    text = body.text
+    found = [
+        (command.words[index], f"{flag}${name}")
+        for command in shell.parse(Word(text, text, body.at))
+        for index, flag, name in _rendezvous(command.words, draft)
+    ]
+    for word, new in sorted(found, key=lambda pair: -pair[0].offset):
+        if text.startswith(word.raw, word.offset):
+            text = text[: word.offset] + new + text[word.offset + len(word.raw) :]
+    if re.search(r"\bhostname\b|\$\{?HOSTNAME", text):
+        hint = "take the node's number from $NODE_RANK, and the first node's address from $MASTER_ADDR"
+        draft.warn(body, "the script reads the pod's host name, which has changed", hint)
+    text = words.script(text, gang, names)
+    return words.command([Word(text, text, body.at) if word is body else word for word in argv], gang, names)
+
+
+def _rendezvous(argv: list[Word], draft: Draft) -> list[tuple[int, str, str]]:
+    """Each word that tells a launcher its node's number or the master: its index, any `--flag=`, the variable."""
+    found = []
+    for index, word in enumerate(argv):
+        for name, form in _RENDEZVOUS.items():
+            flag = form.match(word.text)
+            value = index if flag and flag[2] else index + 1
+            if flag and value < len(argv) and name not in argv[value].text:
+                found.append((value, flag[0] if flag[2] else "", name))
+                draft.note(word, f"{flag[0].rstrip('=')} is now ${name}")
+    return found
+
+
+def _stand_in_for_operator(gang: Gang, draft: Draft, torchruns: bool) -> None:
+    """The command gets the variables that the operator used to give it; `torchruns` includes PET_*."""
+    values = {name: f"${ours}" for name, ours in gang.injected.items() if torchruns or "PET_" not in name}
+    slots = count(gang.slots.text)
+    if "PET_NNODES" in values:
+        values["PET_NPROC_PER_NODE"] = gang.slots.text or "auto"
+    if "WORLD_SIZE" in values and slots and slots != 1:
+        if isinstance(slots, int) and isinstance(gang.nodes, int):
+            values["WORLD_SIZE"] = str(slots * gang.nodes)
+        else:
+            draft.warn(gang.slots, "WORLD_SIZE now counts nodes; the operator multiplied that by nprocPerNode")
+    if values:
+        draft.note(gang.starter.at, f"{listing(values)} came from the operator, and are now in `env`")
+        own = {name: value for name, value in draft.fields["env"].items() if name not in values}
+        draft.fields["env"] = values | own

@@ -1,0 +1,195 @@
+"""The workload's own fields: its name, queue, restarts and deadlines, and the other objects in its file."""
+
+from __future__ import annotations
+
+import re
+
+from rankup.base.formats import names
+from rankup.inputs.importer import marks
+from rankup.inputs.importer.draft import Draft, count, data, listing, names_in
+from rankup.inputs.importer.gang import Gang
+from rankup.inputs.workload import Manifest, Value
+from rankup.plan.model import Tuning
+
+_QUEUE = "kueue.x-k8s.io/queue-name"
+_GENERATED = re.compile(
+    r"(batch\.kubernetes\.io/)?(controller-uid|job-name|job-tracking)|kubectl\.kubernetes\.io/.*|rankup\.dev/.*"
+    r"|app\.kubernetes\.io/managed-by|meta\.helm\.sh/.*|helm\.sh/.*|trainer\.kubeflow\.org/.*"
+    r"|kueue\.x-k8s\.io/pod-group-.*"
+)
+_OPERATOR_GAVE = re.compile(r"/etc/(mpi|volcano)\b|\bVC_\w+_(HOSTS|NUM)\b")
+_INDEX = re.compile(r"JOB_COMPLETION_INDEX|job-completion-index")
+_OBJECT = names_in("apiVersion kind metadata spec status")
+# With what an API server adds, which describes the old object and not the job.
+_METADATA = names_in(
+    "name generateName namespace labels annotations uid resourceVersion generation creationTimestamp managedFields"
+)
+_TRAINER = names_in("image command args env numNodes numProcPerNode resourcesPerNode")
+_RETRIES = {"backoffLimit", "backoffLimitPerIndex", "maxRestarts", "maxRetry"}
+_GROUPS = {"runPolicy", "failurePolicy", "elasticPolicy", "schedulingPolicy", "network"}
+_READ = names_in("""
+    mpiReplicaSpecs pytorchReplicaSpecs replicatedJobs tasks template replicas name slotsPerWorker nprocPerNode
+    nProcPerNode completions parallelism completionMode gpus gpusPerNode mpiImplementation runtimeRef trainer
+    runtimePatches podTemplateOverrides podSpecOverrides labels annotations mlPolicy minReplicas maxReplicas
+    """)
+_SUPPLIED = names_in("""
+    cleanPodPolicy restartPolicy launcherCreationPolicy sshAuthMountPath runLauncherAsWorker mainContainer
+    minAvailable plugins policies dependsOn schedulerName serviceName podManagementPolicy selector
+    manualSelector enableDNSHostnames publishNotReadyAddresses subdomain coordinator restartStrategy
+    successPolicy startupPolicy rdzvBackend rdzvHost rdzvPort rdzvId rdzvConf podReplacementPolicy
+    """)
+
+
+def read(gang: Gang, draft: Draft) -> None:
+    workload = gang.workload
+    _name(workload.root["metadata"], draft)
+    if namespace := workload.root["metadata"]["namespace"]:
+        draft.put("namespace", namespace.text, namespace)
+    if image := gang.main.at["image"]:
+        draft.put("image", image.text, image)
+    elif workload.kind != "trainjob":
+        draft.warn(gang.main.at, "the container has no image", "add `image`, or pass --image")
+    if folder := gang.starter.at["workingDir"] or gang.main.at["workingDir"]:
+        draft.put("workdir", folder.text, folder)
+    if gang.nodes != 1:
+        draft.put("nodes", gang.nodes, gang.node.replicas_at)
+    if workload.kind == "volcano":
+        draft.put("queue", {"volcano": "default"}, workload.spec)
+    if workload.kind != "pods":
+        runtime = [workload.runtime.spec["template"]["spec"]] if workload.runtime else []
+        for owner in dict.fromkeys([*runtime, *(role.owner for role in workload.roles), workload.spec]):
+            if owner is not workload.spec["trainer"]:
+                _fields(owner, draft)
+    _check_shape(gang, draft)
+    _strays(gang, draft)
+
+
+def _name(metadata: Value, draft: Draft) -> None:
+    at = metadata["name"] or metadata["generateName"]
+    given = (at.text or "job").rstrip("-")
+    name = given if marks.CALLER.search(given) else names.to_name(given)
+    if not at:
+        draft.note(at, "it has no name, so the job is called job")
+    elif name != given:
+        draft.note(at, f"the name is now {name}: it may have at most {names.MAX_NAME} letters, digits and hyphens")
+    draft.put("name", name, at)
+
+
+def _fields(owner: Value, draft: Draft) -> None:
+    for key, value in owner.fields().items():
+        if key in _READ or not value or (key == "suspend" and not value.true):
+            continue
+        if key in _GROUPS:
+            _fields(value, draft)
+        elif key in _RETRIES and count(value.text) is not None:
+            if value.text != "0":
+                draft.put("retries", count(value.text), value)
+                draft.note(value, f"{key} becomes `retries`, which restarts all nodes together")
+        elif key == "activeDeadlineSeconds" and count(value.text):
+            draft.put("timeout", f"{value.text}s", value)
+        elif key == "queue":
+            draft.put("queue", {"volcano": value.text}, value)
+        elif key in ("priorityClass", "priorityClassName"):
+            draft.put("priority_class", value.text, value)
+        elif key in _SUPPLIED:
+            draft.supplied(value, key)
+        elif key == "ttlSecondsAfterFinished":
+            draft.note(value, f"{key} is not carried: a run and its logs stay until `rankup rm`")
+        elif key == "suspend":
+            draft.note(value, "suspend is not carried: the job starts at once, or when its queue admits it")
+        else:
+            draft.warn(value, f"{key} is not carried: a job file has nothing like it")
+
+
+def _check_shape(gang: Gang, draft: Draft) -> None:
+    workload, owner = gang.workload, gang.node.owner
+    elastic = workload.spec["elasticPolicy"]
+    if elastic["minReplicas"].text != elastic["maxReplicas"].text:
+        draft.warn(elastic, "the job is no longer elastic", "`retries` restarts it at a fixed size")
+    if owner["completions"] and owner["completions"].text != (owner["parallelism"].text or "1"):
+        message = "its pods do not all run at once, so it is a work queue and not one distributed run"
+        draft.gap(owner["completions"], message, "make completions equal parallelism")
+    exclusive = workload.root["metadata"]["annotations"]["alpha.jobset.sigs.k8s.io/exclusive-topology"]
+    if exclusive and all(job["replicas"].text in (None, "1") for job in workload.spec["replicatedJobs"]):
+        draft.put("topology", exclusive.text, exclusive)
+    elif exclusive:
+        message = "each of its Jobs takes a topology domain of its own, as TPU slices do, but a run is one group"
+        raise draft.refusal(exclusive, message, "keep this JobSet as it is")
+    restarts = any(
+        it["restartPolicy"].text in ("OnFailure", "Always", "ExitCode")
+        for it in (owner, gang.node.spec, gang.lead.owner, gang.lead.spec)
+    )
+    limited = any(it["backoffLimit"] for it in (owner, workload.spec, workload.spec["runPolicy"]))
+    if not draft.get("retries") and not limited and (restarts or workload.kind in ("job", "mpijob", "pytorchjob")):
+        draft.note(
+            workload.spec, "a failure now ends the run; nothing restarts by default", "set `retries` for restarts"
+        )
+
+
+def _strays(gang: Gang, draft: Draft) -> None:
+    """Keys in the places whose known keys are read one by one."""
+    root = gang.workload.root
+    places = [(root, _OBJECT), (root["metadata"], _METADATA), (gang.workload.spec["trainer"], _TRAINER)]
+    for role in (gang.node, gang.lead):
+        places += [(role.template, _OBJECT), (role.template["metadata"], _METADATA)]
+        places += [(entry, frozenset({"name", "value", "valueFrom"})) for entry in role.main.at["env"]]
+    for job in gang.workload.spec["replicatedJobs"]:
+        places += [
+            (job, frozenset({"name", "replicas", "template", "dependsOn"})),
+            (job["template"], frozenset({"spec"})),
+        ]
+    for holder, known in places:
+        for key, value in holder.fields().items():
+            if value and key not in known:
+                draft.warn(value, f"{key} is not carried: a job file has nothing like it")
+
+
+def metadata(gang: Gang, tuning: Tuning, draft: Draft) -> None:
+    """Labels and annotations of the workload and of its pods."""
+    for holder in (gang.workload.root["metadata"], gang.node.template["metadata"]):
+        for group in ("labels", "annotations"):
+            for key, value in holder[group].fields().items():
+                if key == _QUEUE:
+                    draft.put("queue", value.text, value)
+                elif _GENERATED.fullmatch(key) or key.endswith("/exclusive-topology") or key in tuning.annotations:
+                    draft.supplied(value, key)
+                elif key.startswith("kueue.x-k8s.io/podset-"):
+                    draft.put(("pod", "metadata", group, key), value.text or "", value)
+                else:
+                    draft.put((group, key), value.text or "", value)
+
+
+def leftovers(gang: Gang, draft: Draft) -> None:
+    """What the result still names, and only the old pods had."""
+    in_each = count(gang.node.owner["parallelism"].text or "1")
+    if gang.workload.kind == "jobset" and in_each != gang.nodes and _INDEX.search(str(data(gang.starter.at))):
+        message = "the completion index started again in each Job, and now numbers all the nodes"
+        draft.warn(gang.starter.at, message, "check any arithmetic on it")
+    paths = [("command",), ("setup",), ("launcher",), *(("env", name) for name in draft.get("env") or ())]
+    for path in paths:
+        value = draft.get(*path) or ""
+        text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
+        if gang.peers.search(text):
+            hint = "the first node is $MASTER_ADDR; let the others report to it"
+            draft.warn(draft.place(*path), f"`{path[-1]}` names the old pods, whose host names have changed", hint)
+        if found := _OPERATOR_GAVE.search(text):
+            hint = "use $NNODES, $NODE_RANK and $MASTER_ADDR"
+            draft.warn(draft.place(*path), f"`{path[-1]}` uses {found[0]}, which came from the operator", hint)
+
+
+def neighbours(manifest: Manifest, gang: Gang, draft: Draft) -> None:
+    """The file's other objects, which a job file cannot hold."""
+    workload = gang.workload
+    own = [workload.root, *(role.root for role in workload.roles), workload.runtime and workload.runtime.root]
+    others = []
+    for document in manifest.documents:
+        kind, name = document["kind"].text or "document", document["metadata"]["name"].text or ""
+        if any(document is each for each in own):
+            continue
+        if name == "etcd" or (kind == "Service" and document["spec"]["clusterIP"].text == "None"):
+            draft.supplied(document, f"{kind} {name}")
+        else:
+            others.append((document, f"{kind} {name}".strip()))
+    if others:
+        message = f"these are not carried: {listing(title for _, title in others)}"
+        draft.warn(others[0][0], message, "make those that the job needs with `kubectl apply`")

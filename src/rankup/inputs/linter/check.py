@@ -1,0 +1,200 @@
+"""From one file's text to its findings."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import yaml
+
+from rankup.base.errors import InputError
+from rankup.inputs import workload
+from rankup.inputs.linter import registry, secrets
+from rankup.inputs.linter.model import SEVERITIES, Finding, Fix
+from rankup.inputs.linter.registry import Hit
+from rankup.inputs.linter.rules.files import unknown_apis
+from rankup.inputs.linter.subject import Subject
+from rankup.inputs.linter.switches import Comments
+from rankup.inputs.workload import Manifest, Source, Value, Word
+
+_KIND = re.compile(
+    r"""kind["']?\s*:\s*["']?(MPIJob|PyTorchJob|JobSet|TrainJob|(Cluster)?TrainingRuntime|Job|StatefulSet|Pod)\b""",
+    re.IGNORECASE,
+)
+_JOB_KEY = re.compile(r"""(?m)(?:^|^\{.*?)["']?(command|image)["']?\s*:""")
+_JOB_SIGN = re.compile(r"(?m)^(nodes|machine|launcher|fabric|gpus|procs)\s*:")
+_MADENGINE_KEY = re.compile(r'"(k8s|kubernetes|gpu_vendor|guest_os|distributed|built_models)"\s*:')
+_HELM = re.compile(r"(?<!\$)\{\{-?[^{}\n]*?(\.Values|\.Release|\.Chart|\binclude \"|\btoYaml\b)")
+_TEMPLATE = re.compile(r"(?m)^[^#\n]*?(?:(?<!\$)\{\{|\{%)|^ *\$\{?\w+\}? *$")
+_BARE_TEMPLATE = re.compile(r"(?m)^ *(?:- +)?(?:[\w./-]+: +)?\{\{")
+
+
+@dataclass(frozen=True)
+class Options:
+    """`named` is whether the user named the file, as opposed to its folder."""
+
+    select: frozenset[str] = frozenset()
+    ignore: frozenset[str] = frozenset()
+    named: bool = True
+    unsafe_fixes: bool = False
+
+    def wants(self, rule: str) -> bool:
+        return rule not in self.ignore and (not self.select or rule in self.select)
+
+
+def check(text: str, name: str = "<stdin>", options: Options = Options()) -> list[Finding] | None:
+    """The findings of every severity, in the order of the file; None if it holds nothing to check."""
+    source = Source(name, text)
+    with _collector_paused():
+        hits = _read(source, options)
+    if hits is None:
+        return None
+    comments = Comments(source)
+    hidden = secrets.values_in(text) if hits else []
+    protected = _aliased(text) if any(hit.fix for hit in hits) else []
+    found: dict[tuple[int, int, str, str], Finding] = {}
+    for hit in (*hits, *comments.unknown):
+        rule = registry.rules()[hit.rule or ""]
+        line, column = source.position(_offset(hit.at))
+        if options.wants(rule.name) and not comments.hides(rule.name, line):
+            fix = hit.fix if hit.fix and not _touches(hit.fix, protected) else None
+            message, hint, quoted = (secrets.mask(each, hidden) for each in (hit.message, hit.hint, source.line(line)))
+            severity, lines = hit.severity or rule.severity, _lines(source, fix)
+            fixable = fix is not None and (fix.safe or options.unsafe_fixes)
+            finding = Finding(name, line, column, rule.name, severity, message, hint, quoted, fix, lines, fixable)
+            found.setdefault((line, column, rule.name, message), finding)
+    return sorted(found.values(), key=lambda each: (each.line, SEVERITIES.index(each.severity), each.column))
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A file's tree lives until its rules have run, so looking for garbage in it meanwhile is wasted time."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
+
+
+def _offset(at: Value | Word | int) -> int:
+    return at if isinstance(at, int) else at.start if isinstance(at, Word) else at.head
+
+
+def _lines(source: Source, fix: Fix | None) -> tuple[int, ...]:
+    lines: set[int] = set()
+    for edit in fix.edits if fix else ():
+        last = source.position(max(edit.end - 1, 0))[0]
+        lines.update(range(min(source.position(edit.start)[0], last), last + 1))
+    return tuple(sorted(lines))
+
+
+def _read(source: Source, options: Options) -> list[Hit] | None:
+    text = source.text
+    if "apiVersion" not in text and _MADENGINE_KEY.search(text):
+        from rankup.inputs import madengine
+        from rankup.inputs.linter import jobs
+
+        if madengine.recognises(text):
+            return list(jobs.check_madengine(source))
+    ours = _KIND.search(text) is not None
+    if not (ours or options.named or _JOB_KEY.search(text)):
+        return None
+    try:
+        manifest = workload.parse(text, source.name)
+    except InputError as error:
+        ours = ours or bool(_JOB_KEY.search(text) and _JOB_SIGN.search(text))
+        return [_unreadable(source, error)] if ours or options.named else None
+    if ours and "{{" in text and (sign := _unrendered(manifest)) is not None:
+        return [_template(text, sign)]
+    misnamed = list(unknown_apis(manifest))
+    if manifest.workloads or misnamed:
+        return [*misnamed, *_run_rules(manifest)]
+    if len(manifest.documents) == 1 and _JOB_KEY.search(text):
+        from rankup.inputs.linter import jobs
+
+        if jobs.is_job_file(manifest.documents[0], options.named):
+            return list(jobs.check_job_file(source, manifest.documents[0]))
+    return None
+
+
+def _unrendered(manifest: Manifest) -> int | None:
+    """A template can be valid YAML by accident: `a: {{ b }}` is a mapping whose key is a mapping."""
+    text = manifest.source.text
+    for found in _BARE_TEMPLATE.finditer(text):
+        if any(_is_mapping_at(document, found.end() - 2) for document in manifest.documents):
+            return found.end() - 2
+    roots = (role.root for each in manifest.workloads for role in each.roles)
+    return next((sign.start() for root in roots if (sign := _HELM.search(text, root.start, root.end))), None)
+
+
+def _is_mapping_at(value: Value, offset: int) -> bool:
+    if not value.start <= offset < value.end:
+        return False
+    if value.start == offset:
+        return value.kind == "mapping"
+    return any(_is_mapping_at(child, offset) for child in (*value, *value.fields().values()))
+
+
+def _template(text: str, offset: int) -> Hit:
+    if _HELM.search(text):
+        message, hint = "this Helm template is not rendered", "run `helm template CHART | rankup lint -`"
+    elif text[offset:].lstrip().startswith("$"):
+        message, hint = "this template is not YAML until it is filled in", "run `envsubst < FILE | rankup lint -`"
+    else:
+        message = "this template is not rendered"
+        hint = "render it and pipe it in; for a Helm chart, `helm template CHART | rankup lint -`"
+    return Hit(offset, f"{message}, so nothing in it was checked", hint, rule="unrendered-template")
+
+
+def _unreadable(source: Source, error: InputError) -> Hit:
+    if sign := _HELM.search(source.text) or _TEMPLATE.search(source.text):
+        return _template(source.text, sign.end() - len(sign[0].lstrip()))
+    problem = error.problems[0]
+    start, end = source.line_span(problem.line or 1)
+    return Hit(
+        min(start + (problem.column or 1) - 1, max(start, end - 1)), problem.message, problem.hint, rule="invalid-yaml"
+    )
+
+
+def _run_rules(manifest: Manifest) -> Iterator[Hit]:
+    checks = [(rule.name, rule.check) for rule in registry.rules().values() if rule.check]
+    for each in manifest.workloads:
+        subject = Subject(each, manifest)
+        for name, rule_check in checks:
+            for hit in rule_check(subject):
+                hit.rule = hit.rule or name
+                yield hit
+
+
+def _aliased(text: str) -> list[tuple[int, int]]:
+    """The stretches that an alias repeats, and the aliases: an edit there would change two places at once."""
+    if "&" not in text or not re.search(r"[\s\[{,:]\*[\w-]", text):
+        return []
+    anchors: dict[str | None, tuple[int, int]] = {}
+    opened, spans = [], []
+    try:
+        for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+            start, end = (mark.index if mark else 0 for mark in (event.start_mark, event.end_mark))
+            if isinstance(event, yaml.AliasEvent):
+                spans += [(start, end), anchors.get(event.anchor, (start, end))]
+            elif isinstance(event, yaml.ScalarEvent):
+                anchors[event.anchor] = (start, end)
+            elif isinstance(event, yaml.CollectionStartEvent):
+                opened.append((event.anchor, start))
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, began = opened.pop()
+                anchors[anchor] = (began, end)
+    except yaml.YAMLError:
+        return [(0, len(text))]
+    return spans
+
+
+def _touches(fix: Fix, spans: list[tuple[int, int]]) -> bool:
+    return any(
+        edit.start <= end and start < max(edit.end, edit.start + 1) for edit in fix.edits for start, end in spans
+    )

@@ -1,0 +1,134 @@
+"""Apply fixes to a file's text: skip those that overlap, check again, and repeat until nothing changes."""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import difflib
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rankup.base.formats.files import TextFile
+from rankup.inputs.linter import secrets
+from rankup.inputs.linter.model import Edit, Finding
+
+_Shifts = list[tuple[int, int]]
+_MAX_PASSES = 200
+_UNREADABLE = ("invalid-yaml", "unrendered-template")
+_STRUCTURAL = ("duplicate-key", "misplaced-field", "unknown-field", "wrong-type", "invalid-job")
+
+
+@dataclass
+class Repaired:
+    """`saved` is `text` with the file's own line ends. `fixed` has the lines of the original file."""
+
+    text: str
+    saved: str
+    fixed: list[Finding]
+    findings: list[Finding]
+
+
+def repair(
+    file: TextFile,
+    saved: str,
+    findings: list[Finding],
+    check: Callable[[str], list[Finding] | None],
+    wanted: Callable[[Finding], bool],
+) -> Repaired:
+    """Fix the findings that `wanted` accepts. A fix whose result is broken is dropped."""
+    state = Repaired(file.text, saved, [], findings)
+    refused: set[tuple[str, str, str]] = set()
+    history: list[_Shifts] = []
+    for _ in range(_MAX_PASSES):
+        batch = _compatible([each for each in state.findings if wanted(each) and _key(each) not in refused])
+        if not batch:
+            break
+        for attempt in (batch, batch[:1]):
+            edits = sorted((edit for each in attempt if each.fix for edit in each.fix.edits), key=_place)
+            text = _apply(state.text, edits)
+            after = check(text)
+            if after is not None and text != state.text and not _is_worse(state.findings, after):
+                fixed = [dataclasses.replace(each, line=_original(each.line, history)) for each in attempt]
+                history.append(_shifts(state.text, edits))
+                state = Repaired(text, _apply_saved(state.saved, edits, file.newline), state.fixed + fixed, after)
+                break
+        else:
+            refused.add(_key(batch[0]))
+    state.findings = [
+        dataclasses.replace(each, fix=None, fixable=False) if _key(each) in refused else each for each in state.findings
+    ]
+    return state
+
+
+def _key(finding: Finding) -> tuple[str, str, str]:
+    return finding.rule, finding.source, finding.fix.title if finding.fix else ""
+
+
+def _place(edit: Edit) -> tuple[int, int]:
+    return edit.start, edit.end
+
+
+def _compatible(findings: list[Finding]) -> list[Finding]:
+    """As many as can go in one pass. Two insertions at one place cannot, since their order matters."""
+    chosen, taken, locks = [], [(-2, -2)], set()
+    for finding in findings:
+        fix = finding.fix
+        if fix is None or fix.lock in locks:
+            continue
+        places = [_place(edit) for edit in fix.edits]
+        if all(taken[bisect.bisect_left(taken, (end + 1, 0)) - 1][1] < start for start, end in places):
+            chosen.append(finding)
+            locks.add(-1 if fix.lock is None else fix.lock)
+            for place in places:
+                bisect.insort(taken, place)
+    return chosen
+
+
+def _is_worse(before: list[Finding], after: list[Finding]) -> bool:
+    old, new = (Counter(each.rule for each in side if each.severity == "error") for side in (before, after))
+    return any(each.rule in _UNREADABLE for each in after) or any(new[rule] > old[rule] for rule in _STRUCTURAL)
+
+
+def _apply(text: str, edits: list[Edit]) -> str:
+    parts, at = [], 0
+    for edit in edits:
+        parts += [text[at : edit.start], edit.text]
+        at = edit.end
+    return "".join([*parts, text[at:]])
+
+
+def _apply_saved(saved: str, edits: list[Edit], newline: str) -> str:
+    """The same edits on the text as saved, so that even a mixture of line ends survives."""
+    pairs = [found.start() - index for index, found in enumerate(re.finditer("\r\n", saved))]
+
+    def moved(offset: int) -> int:
+        return offset + bisect.bisect_left(pairs, offset)
+
+    return _apply(saved, [Edit(moved(each.start), moved(each.end), each.text.replace("\n", newline)) for each in edits])
+
+
+def _shifts(text: str, edits: list[Edit]) -> _Shifts:
+    """From which line of the edited text on the lines have moved, and how far."""
+    found, shift, at, line = [(0, 0)], 0, 0, 1
+    for edit in edits:
+        line, at = line + text.count("\n", at, edit.start), edit.start
+        first = line + shift + edit.text.count("\n") + (at > 0 and text[at - 1] != "\n")
+        shift += edit.text.count("\n") - text.count("\n", edit.start, edit.end)
+        found.append((first, shift))
+    return found
+
+
+def _original(line: int, history: list[_Shifts]) -> int:
+    for shifts in reversed(history):
+        line = max(1, line - shifts[bisect.bisect_right(shifts, line, key=lambda each: each[0]) - 1][1])
+    return line
+
+
+def diff(name: str, before: str, after: str) -> str:
+    """A unified diff that `patch -p0` applies, unless it shows a secret, which is masked."""
+    old, new = (re.findall(r"[^\n]*\n|[^\n]+", side) for side in (before, after))
+    lines = difflib.unified_diff(old, new, name, name)
+    text = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+    return secrets.mask(text, secrets.values_in(before.replace("\r\n", "\n")))

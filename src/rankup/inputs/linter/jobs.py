@@ -1,0 +1,178 @@
+"""Job files and madengine configs go through the same reader and planner as in `rankup run`."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from rankup import kinds, plan
+from rankup.base.catalog import machines, variables
+from rankup.base.errors import FieldPath, InputError, Problem
+from rankup.base.formats import yamlio
+from rankup.inputs import madengine
+from rankup.inputs.linter import edits, secrets
+from rankup.inputs.linter.model import Fix
+from rankup.inputs.linter.registry import Hit
+from rankup.inputs.linter.rules.fields import check_as
+from rankup.inputs.linter.rules.settings import loose_hca
+from rankup.inputs.workload import Source, Value
+from rankup.spec import jobfile
+from rankup.spec.model import Job
+from rankup.spec.variables import Filler, map_text
+
+_TYPICAL = frozenset({"nodes", "machine", "launcher", "fabric", "gpus", "procs", "code", "mounts"})
+_SHAPING = ("nodes", "gpus", "procs", "machine", "fabric", "launcher", "kind", "memory", "cpu", "shm")
+
+
+class _AnyEnvironment(dict[str, str]):
+    """Every variable is set, and every default applies: findings must not depend on who runs the linter."""
+
+    def __contains__(self, name: object) -> bool:
+        return True
+
+    def __missing__(self, name: str) -> str:
+        return "1"
+
+
+def is_job_file(root: Value, named: bool) -> bool:
+    """Helm values and CI files share keys such as `image`, so a folder's files must look the part."""
+    keys = set(root.fields())
+    known = keys & Job.model_fields.keys()
+    near = {key for key in keys - known if difflib.get_close_matches(key, Job.model_fields, 1, 0.8)}
+    if "apiVersion" in keys or not keys & {"command", "image"} or root["image"].kind == "mapping":
+        return False
+    if keys == known and ("command" in keys or keys & _TYPICAL):
+        return True
+    typical = bool(keys & _TYPICAL) or (named and {"command", "image"} <= keys)
+    return typical and len(known | near) >= len(keys) * 0.6
+
+
+def check_job_file(source: Source, root: Value) -> Iterator[Hit]:
+    try:
+        draft = jobfile.parse(source.text, source.name)
+    except InputError as error:
+        yield from _hits(source, error.problems)
+        return
+    yield from check_as(root["pod"], "PodTemplateSpec")
+    yield from _check(source, draft, root, guessed_fabric=False)
+
+
+def check_madengine(source: Source) -> Iterator[Hit]:
+    try:
+        root = Value(source, yamlio.compose(source.text)[0])
+    except InputError:  # pasted from a page: it can be read, but not repaired
+        root = Value(source, None)
+    try:
+        config = madengine.read(source.name, text=source.text, models=False)
+    except InputError as error:
+        for hit in _hits(source, error.problems):
+            # A config for Slurm or for serving is sound, though not one that rankup runs.
+            yield dataclasses.replace(hit, severity="info") if "rankup" in hit.message else hit
+        yield from _variables(source, _bare_draft(root), root, None, guessed_fabric=True)
+        return
+    draft = jobfile.Draft(config.fields, config.positions, config.folder)
+    hits = list(_check(source, draft, root, guessed_fabric=True))
+    judged = {hit.at for hit in hits if hit.rule != "invalid-job"}
+    yield from (*hits, *(note for note in _hits(source, config.notes) if note.at not in judged))
+
+
+def _bare_draft(root: Value) -> jobfile.Draft:
+    """The variables and node count of a config that does not convert."""
+    entries = root["context"]["env_vars"].fields() | root["env_vars"].fields()
+    env = {name: entry.text for name, entry in entries.items()}
+    draft = jobfile.Draft({"env": env, "nodes": root["distributed"]["nnodes"].text or 1})
+    for name, entry in entries.items():
+        draft.positions["env", name] = (root.source.name, *root.source.position(entry.head))
+    return draft
+
+
+def _offset(source: Source, line: int | None, column: int | None) -> int:
+    return source.line_span(line or 1)[0] + (column or 1) - 1
+
+
+def _hits(source: Source, problems: Iterable[Problem]) -> Iterator[Hit]:
+    for problem in problems:
+        severity = problem.severity if problem.severity in ("error", "warning") else "info"
+        at = _offset(source, problem.line, problem.column)
+        yield Hit(at, problem.message, problem.hint, None, severity, "invalid-job")
+
+
+def _check(source: Source, draft: jobfile.Draft, root: Value, guessed_fabric: bool) -> Iterator[Hit]:
+    open_paths: list[FieldPath] = []
+
+    def note(text: str, path: FieldPath) -> str:
+        if "${{" in text and "env." in text:
+            open_paths.append(path)
+        return text
+
+    map_text(draft.fields, note)
+    filler = Filler(_AnyEnvironment())
+    filler.fill(draft.fields)
+    certain = {problem.message for problem in (*filler.problems, *draft.problems)}
+    shaky = any(path[0] in _SHAPING for path in open_paths)
+    draft.fields = {"image": "image", "command": "true"} | draft.fields
+    problems, planned = _plan(draft)
+    hits = list(_variables(source, draft, root, planned, guessed_fabric))
+    said = {hit.message for hit in hits}
+    for problem in problems:
+        unknown = any(path[: len(problem.path)] == problem.path for path in open_paths if problem.path)
+        unknown = unknown or (shaky and (not problem.path or (problem.path[0] in _SHAPING and planned is not None)))
+        unknown = unknown or (shaky and "cannot tell which network" in problem.message)
+        judged = problem.message in said or (
+            problem.path[:1] == ("env",) and problem.severity != "error" and guessed_fabric
+        )
+        if problem.message in certain or not (unknown or judged):
+            hits += _hits(source, [problem])
+    yield from hits
+
+
+def _plan(draft: jobfile.Draft) -> tuple[list[Problem], plan.Plan | None]:
+    try:
+        job = draft.finish(_AnyEnvironment())
+        planned = plan.build(job)
+    except InputError as error:
+        return list(error.problems), None
+    try:
+        kinds.manifests(planned, None)
+        return [*planned.warnings, *job.locate(kinds.warnings(planned))], planned
+    except InputError as error:
+        return [*planned.warnings, *job.locate(error.problems)], planned
+
+
+def _variables(
+    source: Source, draft: jobfile.Draft, root: Value, planned: plan.Plan | None, guessed_fabric: bool
+) -> Iterator[Hit]:
+    fields: dict[str, Any] = draft.fields
+    multi_node = str(fields.get("nodes", 1)) != "1"
+    machine = planned.machine if planned and planned.machine.name else machines.find(str(fields.get("machine")))
+    fabric = planned.fabric if planned else machine.fabric if machine else None
+    if guessed_fabric and fabric == "tcp":
+        fabric = machine.fabric if machine else None
+    holders = (root["env"], root["env_vars"], root["context"]["env_vars"])
+    for name, given in fields["env"].items() if isinstance(fields.get("env"), dict) else ():
+        _, line, column = draft.positions.get(("env", name), (None, None, None))
+        if not line or name not in source.line(line):
+            continue  # a preset's, not the user's
+        at, value = _offset(source, line, column), given if isinstance(given, str) and "$" not in given else None
+        entry = next((holder[name] for holder in holders if holder[name] and holder[name].head == at), None)
+        if verdict := variables.judge(name, value, fabric, machine, multi_node):
+            harm = verdict.name and variables.harmful(verdict.name, value or "", fabric, machine)
+            fix = _repair(entry, verdict, bool(harm)) if entry else None
+            yield Hit(at, verdict.message, verdict.hint, fix, verdict.severity, verdict.rule)
+        elif name == "NCCL_IB_HCA" and (message := loose_hca(value or "")):
+            yield Hit(at, message, "start the list with `=`", rule="hca-prefix-match")
+        elif value and secrets.is_secret(name, value):
+            message = f"{name} is a plain value, which anyone who has this file can read"
+            yield Hit(at, message, "take it from a Secret, or from the caller's environment", rule="secret-in-manifest")
+
+
+def _repair(entry: Value, verdict: variables.Verdict, meant_harms: bool) -> Fix | None:
+    if verdict.name and not meant_harms:
+        return edits.fix(f"write {verdict.name}", edits.rename_key(entry, verdict.name))
+    if verdict.value:
+        return edits.fix(f"write {verdict.value}", edits.replace_value(entry, verdict.value))
+    if meant_harms or verdict.hint.startswith("remove it"):
+        return edits.fix(f"remove {entry.name}", edits.remove(entry), lock=entry.parent)
+    return None

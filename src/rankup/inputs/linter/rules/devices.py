@@ -1,0 +1,264 @@
+"""Shared memory, memory, and the devices of a fast fabric."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from rankup.inputs.linter import edits
+from rankup.inputs.linter.model import Edit, Fix
+from rankup.inputs.linter.registry import Hit, rule
+from rankup.inputs.linter.rules.pods import amount
+from rankup.inputs.linter.subject import EFA, GKE_INTERFACES, Subject, has_gpus, torchrun_value
+from rankup.inputs.workload import Mount, Role, Value
+
+_GIB = 2**30
+_WITHOUT_NCCL = re.compile(r"nvbandwidth|\bosu_|\bxhpl\b|\blmp\w*|nvidia-smi$|rocm-smi$|\bib_(write|read|send)_")
+_VERBS_SETTINGS = ("NCCL_IB_HCA", "NCCL_IB_GID_INDEX", "NCCL_NET_GDR_LEVEL")
+
+
+def _shm(role: Role) -> Mount | None:
+    return next((mount for mount in role.main.mounts if mount.path in ("/dev/shm", "/dev")), None)
+
+
+def _host_paths(role: Role) -> list[Value]:
+    return [path for mount in role.main.mounts if (path := mount.volume["hostPath"]["path"])]
+
+
+@rule("missing-shm", "warning")
+def missing_shm(subject: Subject) -> Iterator[Hit]:
+    """A GPU pod with the default 64 MB of `/dev/shm`.
+
+    NCCL's shared-memory transport and PyTorch's data loaders fail when it fills. With one GPU only the loaders
+    are at risk, so that is advice. `hostIPC`, `NCCL_SHM_DISABLE=1` and programs without NCCL are exempt.
+
+    Bad: {resources: {limits: {nvidia.com/gpu: 8}}}
+    Good: the same, with an `emptyDir: {medium: Memory}` mounted at /dev/shm
+    Fix: unsafe; it adds the volume, whose contents count against the memory limit.
+    """
+    if subject.kind == "trainjob" or subject.value("NCCL_SHM_DISABLE") == "1":
+        return
+    for role in subject.workload.workers:
+        main, mount = role.main, _shm(role)
+        if main.accelerator is None or not has_gpus(main) or role.spec["hostIPC"].true:
+            continue
+        if _WITHOUT_NCCL.search((subject.mpi[0] if subject.mpi else main).text):
+            continue
+        if mount is None:
+            who = "data loader workers" if main.gpus == 1 else "NCCL and data loaders"
+            yield Hit(
+                main.accelerator,
+                f"this pod has GPUs but only the default 64 MB of /dev/shm, which {who} can overrun",
+                "mount an `emptyDir` with `medium: Memory` at /dev/shm",
+                _add_shm(role),
+                "info" if main.gpus == 1 else None,
+            )
+        elif "emptyDir" in mount.volume and not mount.volume["emptyDir"]["medium"]:
+            message = "this /dev/shm is on the node's disk, which is slow"
+            yield Hit(mount.volume["emptyDir"], message, "add `medium: Memory`")
+
+
+def _add_shm(role: Role) -> Fix | None:
+    if any(volume["name"].text == "dshm" for volume in role.spec["volumes"]):
+        return None
+    mount = edits.add_under(role.main.at, "volumeMounts", ["- name: dshm", "  mountPath: /dev/shm"])
+    volume = edits.add_under(role.spec, "volumes", ["- name: dshm", "  emptyDir:", "    medium: Memory"])
+    return edits.fix("mount a memory volume at /dev/shm", mount, volume)
+
+
+@rule("too-little-memory", "warning")
+def too_little_memory(subject: Subject) -> Iterator[Hit]:
+    """A memory limit or `/dev/shm` too small for the ranks in the pod.
+
+    Each rank needs a GiB or two before it loads any data, and a memory-backed `/dev/shm` counts against the
+    limit. A request of zero puts the pod first in line for eviction.
+
+    Bad: {limits: {nvidia.com/gpu: 8, memory: 8000Mi}}
+    Good: {limits: {nvidia.com/gpu: 8, memory: 400Gi}}
+    """
+    for role in subject.workload.workers:
+        main, mount = role.main, _shm(role)
+        limit, request = main.resources["limits"]["memory"], main.resources["requests"]["memory"]
+        gpus, size = (main.gpus or 0) if has_gpus(main) else 0, amount(limit)
+        if size and (limit.text or "").endswith("m"):
+            yield Hit(limit, f"{limit.text} is thousandths of a byte, so the container cannot start", "write Mi")
+        elif size and gpus > 1 and size < gpus * 2 * _GIB:
+            message = f"{limit.text} for {gpus} ranks and their shared memory invites an OOM kill"
+            yield Hit(limit, message, f"allow at least {gpus * 4}Gi")
+        if amount(request) == 0:
+            yield Hit(request, "with a request of zero this pod is the first to be evicted", "request what it uses")
+        if (
+            mount
+            and gpus > 1
+            and (size := amount(at := mount.volume["emptyDir"]["sizeLimit"]))
+            and size < gpus * _GIB / 2
+        ):
+            message = f"{at.text} of /dev/shm is little for {gpus} ranks and their data loaders"
+            yield Hit(at, message, f"allow at least {gpus}Gi", None, None if size < _GIB else "info")
+
+
+def _may_reach_nics(role: Role) -> bool:
+    """Whether the pod has, or may have, a way to a fast NIC."""
+    main = role.main
+    named = {*main.resources["limits"].fields(), *main.resources["requests"].fields()}
+    other = any(
+        "/" in name and not name.endswith("/gpu") and "neuron" not in name and main.resource(name).text != "0"
+        for name in named
+    )
+    annotated = role.annotations[GKE_INTERFACES] or role.annotations["k8s.v1.cni.cncf.io/networks"]
+    mounted = any("infiniband" in (path.text or "") for path in _host_paths(role))
+    return bool(
+        other or annotated or mounted or main.privileged or role.spec["resourceClaims"] or role.spec["hostNetwork"].true
+    )
+
+
+@rule("missing-fabric-device", "error")
+def missing_fabric_device(subject: Subject) -> Iterator[Hit]:
+    """Settings or a machine for a fast fabric, and no device of that fabric in the pod.
+
+    NCCL falls back to TCP with no error, at a fraction of the speed. A resource, a resource claim, an interface
+    annotation, the host's network and `privileged` all count as a device. `NCCL_NET=Socket` states that TCP is
+    meant.
+
+    Bad: FI_PROVIDER=efa with {limits: {nvidia.com/gpu: 8}}
+    Good: FI_PROVIDER=efa with {limits: {nvidia.com/gpu: 8, vpc.amazonaws.com/efa: 4}}
+    """
+    meant = subject.value("NCCL_NET").lower() == "socket" or subject.value("FI_PROVIDER") in ("tcp", "sockets")
+    if not subject.multi_node or meant or subject.supervised or subject.kind == "trainjob":
+        return
+    for role in subject.workload.workers:
+        gpu = role.main.accelerator
+        if gpu is None or _may_reach_nics(role):
+            continue
+        machine = subject.machine_of(role)
+        cost = "so traffic between nodes " + ("falls back to TCP" if has_gpus(role.main) else "fails or is slow")
+        efa = next((each for name, each in subject.values.items() if name.startswith("FI_EFA_")), None)
+        verbs = next((subject.values[name] for name in _VERBS_SETTINGS if name in subject.values), None)
+        sure = subject.kind != "runtime" and bool(subject.workload.nodes)
+        if subject.value("FI_PROVIDER") == "efa":
+            at = subject.values["FI_PROVIDER"].word
+            yield Hit(
+                at,
+                f"FI_PROVIDER=efa, but the pod asks for no EFA device, {cost}",
+                f"add {EFA} to the limits",
+                None,
+                None if sure else "warning",
+            )
+        elif any("tcpgpudmarxd" in each.image for each in (*role.init_containers, *role.containers)):
+            message = f"the pod has GPUDirect's sidecar but none of the GPU NICs' networks, {cost}"
+            yield Hit(gpu, message, f"add the annotation {GKE_INTERFACES}", None, None if sure else "warning")
+        elif machine and machine.fabric in ("efa", "infiniband", "roce", "gib") and role.main.gpus == machine.gpus:
+            hint = f"add `{EFA}: {machine.nics}` to the limits" if machine.fabric == "efa" else "ask for its NICs"
+            message = f"{machine.name} has {machine.fabric}, but the pod asks for none of it, {cost}"
+            yield Hit(
+                gpu,
+                message,
+                hint,
+                None,
+                None if sure and machine.fabric == "efa" and machine.gpudirect_rdma else "warning",
+            )
+        elif setting := efa or (verbs if subject.value("NCCL_IB_DISABLE") != "1" and subject.fabric is None else None):
+            message = f"{setting.name} tunes a fast fabric, but the pod asks for no such device, {cost}"
+            yield Hit(setting.word, message, "add the NIC's resource to the limits", None, "warning")
+
+
+@rule("partial-fabric", "error")
+def partial_fabric(subject: Subject) -> Iterator[Hit]:
+    """A pod that takes all of a node's GPUs but only some of its NICs.
+
+    Bandwidth falls in proportion, with no error.
+
+    Bad: p5.48xlarge with {nvidia.com/gpu: 8, vpc.amazonaws.com/efa: 4}
+    Good: p5.48xlarge with {nvidia.com/gpu: 8, vpc.amazonaws.com/efa: 32}
+    Fix: unsafe; it asks for every EFA device, which the nodes must have been made with.
+    """
+    for role in subject.workload.workers if subject.multi_node else ():
+        main, machine, at = role.main, subject.machine_of(role), role.main.resource(EFA)
+        verbs = [path for path in _host_paths(role) if re.search(r"/uverbs\d+$", path.text or "")]
+        if len(verbs) == 1 and (main.gpus or 0) >= 8 and not main.privileged and not main.nics:
+            message = f"one NIC serves {main.gpus} GPUs; a node with more loses most of its bandwidth"
+            yield Hit(verbs[0], message, "request the NICs as a resource", None, "warning")
+        if not (machine and machine.nics and main.gpus == machine.gpus):
+            continue
+        if machine.fabric == "efa" and at.integer and at.integer < machine.nics:
+            both = [main.resources[part][EFA] for part in ("limits", "requests")]
+            change = [[Edit(each.start, each.end, str(machine.nics))] for each in both if each]
+            message = f"{machine.name} has {machine.nics} EFA devices, and {at.integer} give only part of its speed"
+            yield Hit(at, message, f"ask for {machine.nics}", edits.fix(f"ask for {machine.nics}", *change))
+        at = role.annotations[GKE_INTERFACES]
+        extra = (at.text or "").count("interfaceName") - 1
+        if 0 < extra < machine.nics and "$" not in (at.text or "") and machine.fabric in ("tcpx", "tcpxo", "gib"):
+            message = f"{extra} extra networks reach only some of the {machine.nics} GPU NICs of {machine.name}"
+            yield Hit(at, message, "list a network for each")
+
+
+@rule("exceeds-machine", "error")
+def exceeds_machine(subject: Subject) -> Iterator[Hit]:
+    """A request for more than the selected machine has.
+
+    The pod stays pending for ever. For GPUs it is a warning, since time slicing can multiply them.
+
+    Bad: p4d.24xlarge with {vpc.amazonaws.com/efa: 32}
+    Good: p4d.24xlarge with {vpc.amazonaws.com/efa: 4}
+    """
+    for role in subject.roles:
+        if machine := subject.machine_of(role):
+            memory = role.main.resources["requests"]["memory"] or role.main.resources["limits"]["memory"]
+            nics = machine.nics if machine.fabric == "efa" else 0
+            for at, most, unit, severity in (
+                (role.main.resource(EFA), nics, 1, "error"),
+                (role.main.resource(machine.gpu_resource), machine.gpus, 1, "warning"),
+                (memory, machine.memory_gib, _GIB, "error"),
+            ):
+                if most is not None and (amount(at) or 0) > most * unit:
+                    has = f"{machine.name} has {most}{'Gi' * (unit > 1)} of {at.name}"
+                    message = f"{has}, so a pod that asks for {at.text} stays pending"
+                    yield Hit(at, message, "ask for less, or select another machine", None, severity)
+
+
+@rule("efa-without-hugepages", "info")
+def efa_without_hugepages(subject: Subject) -> Iterator[Hit]:
+    """EFA devices with no huge pages.
+
+    libfabric prefers them for its buffers, and works without. A node that reserves none cannot run a pod that
+    asks for them.
+
+    Bad: {vpc.amazonaws.com/efa: 4}
+    Good: {vpc.amazonaws.com/efa: 4, hugepages-2Mi: 5120Mi, memory: 400Gi}
+    """
+    for role in subject.workload.workers if not subject.supervised else ():
+        at, machine = role.main.resource(EFA), subject.machine_of(role)
+        if (
+            at in role.main.nics
+            and not role.main.resource("hugepages-2Mi")
+            and (machine is None or machine.hugepages_2mi)
+        ):
+            yield Hit(
+                at,
+                "libfabric prefers huge pages for its buffers",
+                "add `hugepages-2Mi: 5120Mi` if the nodes reserve them",
+            )
+
+
+@rule("unrequested-device", "warning")
+def unrequested_device(subject: Subject) -> Iterator[Hit]:
+    """GPUs or NICs taken through `privileged` or a host path instead of being requested.
+
+    The scheduler does not know that they are in use, and gives them to other pods too. RDMA over the host's
+    network is some providers' own method, and is not reported.
+
+    Bad: {securityContext: {privileged: true}}
+    Good: {resources: {limits: {nvidia.com/gpu: 8}}}
+    """
+    for role in subject.workload.workers:
+        main = role.main
+        if role.spec["resourceClaims"]:
+            continue
+        procs = main.number(torchrun_value(main, "nproc-per-node")) or 0
+        if main.privileged and main.gpus == 0 and procs > 1 and "gloo" not in main.text:
+            message = f"{procs} processes and no GPU request: any GPUs that they use are unknown to the scheduler"
+            yield Hit(main.at["securityContext"]["privileged"], message, "request the GPUs")
+        if main.nics or (role.spec["hostNetwork"].true and subject.fabric != "efa"):
+            continue
+        for path in [each for each in _host_paths(role) if (each.text or "").startswith("/dev/infiniband")][:1]:
+            yield Hit(path, "NICs mounted from the host are unknown to the scheduler", "request them as a resource")

@@ -1,0 +1,236 @@
+"""Variables that are set, but never expand or never reach the ranks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from rankup.base.catalog import variables
+from rankup.inputs.linter import edits
+from rankup.inputs.linter.model import Edit, Fix
+from rankup.inputs.linter.registry import Hit, rule
+from rankup.inputs.linter.subject import Subject
+from rankup.inputs.workload import Container, Setting, Word, forwarded
+from rankup.inputs.workload.placeholders import REFERENCE, is_run_time, references
+from rankup.inputs.workload.shell import SHELLS
+
+_KUBERNETES = re.compile(r"\$\$|\$\(([A-Za-z_]\w*)\)")
+_INJECTED = re.compile(r"OMPI_(COMM_|MCA_orte_)|PMIX?_RANK$|PET_NODE_RANK$|JOB_COMPLETION_INDEX$")
+_FOR_RANKS = re.compile(r"(UCX|XLA|TF|CUDA|HCCL|NVSHMEM|HIP|NEURON|OMP)_|LD_LIBRARY_PATH$|LD_PRELOAD$|PYTHONPATH$")
+_FOR_LAUNCHER = re.compile(r"(OMPI|OPAL|PMIX|PRTE|NVIDIA|HYDRA|K_MPI|SSH|MPI)_|(PATH|HOME|USER|TZ|TMPDIR)$")
+
+
+@rule("unexpanded-variable", "error")
+def unexpanded_variable(subject: Subject) -> Iterator[Hit]:
+    """`$VAR` where no shell will expand it.
+
+    Kubernetes expands only `$(VAR)`, and in `env` only from earlier entries, never from the image. So
+    `PATH=$PATH:/x` replaces the image's path, and `$(PATH)` is no cure. Names that may be envsubst
+    placeholders are not errors.
+
+    Bad: env: [{name: PATH, value: "$PATH:/opt/bin"}]
+    Good: command: [bash, -c, 'export PATH=$PATH:/opt/bin; exec python train.py']
+    Fix: unsafe; it writes `$(VAR)` where Kubernetes knows the variable.
+    """
+    for container in subject.containers:
+        earlier: set[str] = set()
+        for setting in container.env:
+            if setting.value and "$" in setting.value.text and not _is_evaluated(container, setting):
+                yield from _in_env(subject, container, setting.name, setting.value, earlier)
+            earlier.add(setting.name)
+        words = [word.text.rpartition("/")[2] for word in container.argv]
+        if container.at["command"] and not any(
+            each in SHELLS or each == "-c" or each.endswith(".sh") for each in words
+        ):
+            for word in container.argv:
+                if "$" in word.text and not subject.template and not re.search(r"\s", word.text):
+                    yield from _in_argument(container, word)
+
+
+def _is_evaluated(container: Container, setting: Setting) -> bool:
+    """Whether the value is itself a script or a format, which its reader expands."""
+    name, script = re.escape(setting.name), container.text
+    if "\n" in (setting.text or "").strip() or re.search(r"^PS\d$|TEMPLATE|FORMAT|SCRIPT|COMMAND|CMD", name):
+        return True
+    pasted = f"$({setting.name})" in script and any(word.shell for each in container.commands for word in each.words)
+    return pasted or re.search(rf"(eval\b[^\n]*|-c\s+\"?)\$\{{?{name}\b", script) is not None
+
+
+def _appends(name: str, text: str) -> bool:
+    return name.endswith("PATH") and name in references(text) and ":" in REFERENCE.sub("", text)
+
+
+def _in_env(subject: Subject, container: Container, name: str, word: Word, earlier: set[str]) -> Iterator[Hit]:
+    names = list(dict.fromkeys(references(word.text)))
+    # An entry that envsubst fills, `A: ${A}`, makes every other `${A}` a placeholder too.
+    own = {each.name for each in container.env if each.name not in references(each.text or "")}
+    if subject.template:
+        sure = [each for each in names if _INJECTED.match(each)]
+    else:
+        sure = [each for each in names if is_run_time(each) or each in own]
+    if "$((" in word.text.replace("$$", ""):
+        message = f"nothing evaluates the arithmetic in {name}, so the program gets it as text"
+        yield Hit(word, message, "compute it in a shell, or write the number")
+    elif _appends(name, word.text):
+        message = f"the pod's ${name} is not expanded in env, so this replaces the image's {name}"
+        yield Hit(word, message, f"export it in a shell (`bash -c`), or write the whole {name}")
+    elif sure and names != [name]:  # `A: ${A}` only makes sense as a placeholder
+        message = f"nothing expands {', '.join(f'${each}' for each in sure)} in env, so {name} holds it as text"
+        if set(names) <= earlier:
+            yield Hit(word, message, "write $(NAME)", _parenthesise(word))
+        else:
+            severity = "warning" if set(sure) <= {"HOME", "PWD"} else None  # envsubst may be meant to fill these
+            yield Hit(word, message, "set it in the shell that starts each rank", None, severity)
+    elif not container.at["envFrom"]:
+        for other in filter(None, _KUBERNETES.findall(word.text)):
+            if other not in earlier and "_SERVICE_" not in other and subject.kind != "trainjob":
+                later = other != name and any(each.name == other for each in container.env)
+                message = f"$({other}) stays as text in {name}: only earlier entries of this list expand"
+                hint = f"move {other} above it" if later else "use it in `command`, or set it in a shell"
+                yield Hit(word, message, hint, None, None if later or is_run_time(other) else "warning")
+
+
+def _in_argument(container: Container, word: Word) -> Iterator[Hit]:
+    names = references(word.text)
+    known = [
+        name for name in names if any(each.text is None or "$" not in each.text for each in container.defined(name))
+    ]
+    injected = [name for name in names if name in ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE") or is_run_time(name)]
+    if sure := known + injected:
+        fix = _parenthesise(word) if len(known) == len(names) else None
+        message = f"no shell runs this command, so the program gets ${sure[0]} as text"
+        yield Hit(
+            word,
+            message,
+            f"write $({sure[0]}), or start it with `bash -c`",
+            fix,
+            None if known or is_run_time(sure[0]) else "warning",
+        )
+
+
+def _parenthesise(word: Word) -> Fix | None:
+    if word.span is None or re.search(r"\$\{\w+[^\w}]", word.text):
+        return None
+    text = REFERENCE.sub(lambda found: f"$({found[1] or found[2]})" if found.lastindex else found[0], word.text)
+    return edits.fix("write $(NAME)", [Edit(*word.span, text)])
+
+
+@rule("blanked-by-envsubst", "warning")
+def blanked_by_envsubst(subject: Subject) -> Iterator[Hit]:
+    """A pod's own variable in a file that goes through envsubst.
+
+    Plain `envsubst` replaces every `$NAME`: `$RANK` becomes empty, and `$PATH` becomes the path of the machine
+    that submits. Give envsubst the list of placeholders, and switch this rule off.
+
+    Bad: envsubst < job.yaml
+    Good: envsubst '$IMAGE $NODES' < job.yaml
+    """
+    for container in subject.containers if subject.template else ():
+        assigned = {each.name for each in container.assignments if each.name not in references(each.text or "")}
+        assigned -= subject.manifest.placeholders
+        for setting in container.env:
+            names = [name for name in references(setting.text or "") if _only_in_pod(name)]
+            reported = _appends(setting.name, setting.text or "") or any(map(_INJECTED.match, names))
+            if names and setting.value and not reported:
+                message = f"envsubst fills ${names[0]} from the submitting machine, and Kubernetes would not expand it"
+                yield Hit(setting.value, message, "set it in the pod's shell, and keep it from envsubst")
+        for word in container.argv:
+            found = [
+                each
+                for each in REFERENCE.finditer(word.text)
+                if _only_in_pod(name := each[1] or each[2] or "") or name in assigned
+            ]
+            if found:
+                listed = ", ".join(dict.fromkeys(f"${each[1] or each[2]}" for each in found))
+                at = Word(found[0][0], found[0][0], word.at, found[0].start())
+                message = f"plain envsubst would replace the pod's own {listed}"
+                yield Hit(at, message, "give envsubst the list of placeholders to fill")
+
+
+def _only_in_pod(name: str) -> bool:
+    return is_run_time(name) and name not in ("HOME", "PWD")
+
+
+@rule("unforwarded-variable", "warning")
+def unforwarded_variable(subject: Subject) -> Iterator[Hit]:
+    """A variable that the ranks of an Open MPI job never see.
+
+    mpirun passes on only what `-x` names, and `OMPI_*`. Where ranks start over ssh, as in MPIJob v2beta1, they
+    do not inherit the worker container's `env` either.
+
+    Bad: {env: [{name: NCCL_DEBUG, value: INFO}], command: [mpirun, python, train.py]}
+    Good: {env: [{name: NCCL_DEBUG, value: INFO}], command: [mpirun, -x, NCCL_DEBUG, python, train.py]}
+    Fix: unsafe; it adds `-x NAME`, so the setting starts to take effect.
+    """
+    workload = subject.workload
+    if subject.mpi is None or not subject.open_mpi or workload.launcher is None or workload.version == "v1alpha1":
+        return
+    container, launch = subject.mpi
+    script, passed = container.text, {each.name for each in forwarded(launch)}
+    hidden = launch.unread or launch.option("tune") or any("$" in name for name in passed)
+    if hidden or "mca_base_env_list" in script or "OMPI_MCA_mca_base_env_list" in subject.values:
+        return
+    passed |= {each.name for each in container.settings if each.command in launch.rank_commands}
+    over_ssh = subject.kind != "mpijob" or workload.version == "v2beta1"
+    workers = [role.main for role in workload.workers if not role.launcher]
+    inherits = [
+        each
+        for each in workers
+        if not over_ssh or re.search(r"\b(printenv|environ\w*|env|profile|bashrc|SetEnv)\b", each.text)
+    ]
+    passed |= {setting.name for each in inherits for setting in each.settings}
+    for setting in container.env + container.assignments:
+        name = setting.name
+        if name in passed or setting.origin == "shell" or _FOR_LAUNCHER.match(name):
+            continue
+        pasted = any(f"$({name})" in (each.text or "") for each in container.env)
+        used = pasted or re.search(rf"\$[({{]?{re.escape(name)}\b", script)
+        if _for_ranks(name) or (len(container.commands) == 1 and not used):
+            usable = name.isidentifier() and "$" not in (setting.text or "")
+            fix = edits.fix(f"add -x {name}", edits.insert_words(launch.word, ["-x", name])) if usable else None
+            message = f"{name} is set on the launcher only, and mpirun does not pass it to the ranks"
+            yield Hit(setting.word, message, f"add `-x {name}` to mpirun", fix)
+    for worker in workers:
+        for setting in worker.env:
+            if _for_ranks(setting.name) and setting.name not in passed and not container.defined(setting.name):
+                message = f"ranks start from an ssh login, which does not inherit the worker's {setting.name}"
+                yield Hit(setting.word, message, f"pass it to mpirun as `-x {setting.name}=VALUE`")
+
+
+def _for_ranks(name: str) -> bool:
+    return bool(variables.FAMILY.match(name) or _FOR_RANKS.match(name))
+
+
+@rule("role-drift", "warning")
+def role_drift(subject: Subject) -> Iterator[Hit]:
+    """An NCCL setting or a driver mount that only some of the ranks have.
+
+    Hand-copied roles drift apart. Ranks that disagree on NCCL's settings can hang or choose a slow path.
+
+    Bad: {Master: {env: [{name: NCCL_PROTO, value: Simple}]}, Worker: {env: []}}
+    Good: the same NCCL settings in every role
+    """
+    roles = [role for role in subject.workload.workers if role.main.accelerator and not role.launcher]
+    if len(roles) < 2 or len({role.main.image for role in roles}) > 1:
+        return
+    traits = [_traits(role.main) for role in roles]
+    first: dict[str, tuple[str, Word]] = {}
+    for each in traits:
+        first.update({name: trait for name, trait in each.items() if name not in first})
+    for name, (value, at) in first.items():
+        pairs = zip(roles, traits, strict=True)
+        odd = next((role for role, each in pairs if name not in each or each[name][0] != value), None)
+        if odd and not (odd.main.at["envFrom"] and name.isidentifier()):
+            yield Hit(at, f"{name} is absent or different in {odd.name}, so ranks disagree", "make the roles alike")
+
+
+def _traits(container: Container) -> dict[str, tuple[str, Word]]:
+    found = {
+        each.name: (each.text or "", each.word)
+        for each in container.env
+        if each.name.startswith(("NCCL_", "FI_", "RCCL_")) and not re.search("DEBUG|LOG|HOSTID", each.name)
+    }
+    for mount in container.mounts:
+        if re.search("nvidia|/gib|infiniband|aperture|tcpx", mount.volume["hostPath"]["path"].text or ""):
+            found[f"the mount at {mount.path}"] = ("", Word("", "", mount.at))
+    return found

@@ -1,0 +1,247 @@
+"""Names and values of variables. The knowledge is in `rankup.base.catalog.variables`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from rankup.base.catalog import variables
+from rankup.base.catalog.variables import Verdict
+from rankup.inputs.linter import edits, secrets
+from rankup.inputs.linter.model import Fix
+from rankup.inputs.linter.registry import Hit, declare, rule
+from rankup.inputs.linter.subject import Subject
+from rankup.inputs.workload import Container, Setting, forwarded
+from rankup.inputs.workload.placeholders import is_unknown, references
+
+_MCA = re.compile(r"(coll|btl|pml|mtl|osc|oob|plm|orte|opal|rmaps|hwloc)(_[a-z0-9_]+)?")
+
+declare(
+    "misspelt-variable",
+    "warning",
+    "settings",
+    """A name one slip away from a variable that a library reads.
+
+    The setting is silently absent. Unknown names that resemble nothing are left alone, since plugins and
+    vendors' builds add their own.
+
+    Bad: NCCL_IB_GTD_INDEX=3
+    Good: NCCL_IB_GID_INDEX=3
+    Fix: unsafe; the setting starts to take effect. If the right name would do harm, it is removed.
+    """,
+)
+declare(
+    "unread-variable",
+    "warning",
+    "settings",
+    """A much-copied name that no library reads.
+
+    Your own program may read it, which is why this is a warning. An Open MPI parameter is read from the
+    environment only with `OMPI_MCA_` in front.
+
+    Bad: NCCL_TIMEOUT=600
+    Good: init_process_group(timeout=timedelta(seconds=600))
+    """,
+)
+declare(
+    "outdated-variable",
+    "warning",
+    "settings",
+    """A variable that its library has renamed or stopped reading.
+
+    Bad: NCCL_ASYNC_ERROR_HANDLING=1
+    Good: TORCH_NCCL_ASYNC_ERROR_HANDLING=1
+    Fix: unsafe, since an old image may need the old name.
+    """,
+)
+declare(
+    "invalid-variable-value",
+    "error",
+    "settings",
+    """A value outside the set that the library accepts.
+
+    It is an error where the library stops, and a warning where it carries on with its default.
+
+    Bad: FI_LOG_LEVEL=1
+    Good: FI_LOG_LEVEL=info
+    Fix: unsafe; it takes the nearest accepted word.
+    """,
+)
+declare(
+    "rdma-disabled",
+    "error",
+    "settings",
+    """A setting that forces TCP on a job of several nodes.
+
+    It is an error when the pods are given RDMA devices, and a warning when the file does not show the fabric.
+
+    Bad: NCCL_IB_DISABLE=1
+    Good: leave it unset
+    Fix: unsafe; it removes the setting.
+    """,
+)
+declare(
+    "pinned-tuning",
+    "warning",
+    "settings",
+    """An algorithm, protocol or buffer size fixed by hand.
+
+    Advice from old releases overrides better defaults, and on EFA it switches the plugin's tuner off. In a
+    benchmark it is only advice; under TCPX and TCPXO, whose profiles pin both, it is not reported.
+
+    Bad: NCCL_PROTO=simple NCCL_ALGO=RING
+    Good: leave them unset
+    Fix: unsafe; it removes the setting.
+    """,
+)
+declare(
+    "costly-debugging",
+    "warning",
+    "settings",
+    """Debugging that slows every collective.
+
+    Bad: TORCH_DISTRIBUTED_DEBUG=DETAIL
+    Good: TORCH_DISTRIBUTED_DEBUG=INFO
+    Fix: unsafe; it lowers the level.
+    """,
+)
+
+
+@rule("harmful-setting", "error")
+def harmful_setting(subject: Subject) -> Iterator[Hit]:
+    """A setting that aborts, or costs speed, on this fabric and machine.
+
+    The fabric is read from the devices that the pods ask for, and the machine from the node selector or from
+    the device counts. Where those leave doubt, it is a warning.
+
+    Bad: FI_EFA_USE_DEVICE_RDMA=0 on p4d
+    Good: leave it unset
+    Fix: unsafe; it removes the setting.
+    """
+    for container, setting in subject.settings:
+        if setting.origin == "shell" or (
+            setting.origin == "mpirun" and setting.value is None and container.defined(setting.name)
+        ):
+            continue
+        if setting.origin == "mpirun" and _MCA.fullmatch(setting.name):
+            meant = f"OMPI_MCA_{setting.name}"
+            fix = edits.fix(f"write {meant}", edits.replace(setting.word, meant))
+            message = f"Open MPI does not read {setting.name} from the environment under that name"
+            yield Hit(setting.word, message, f"write `--mca {setting.name} VALUE`", fix, rule="unread-variable")
+        elif variables.FAMILY.match(setting.name.upper()):
+            yield from _judge(subject, container, setting)
+
+
+def _judge(subject: Subject, container: Container, setting: Setting) -> Iterator[Hit]:
+    name, text = setting.name, setting.text
+    value = None if text is None or is_unknown(text) else text
+    for other in references(text or ""):
+        if other != name and (slip := variables.misnamed(other)) and slip.name == name:
+            message = f"{name} is filled from ${other}, which looks like a slip and is probably unset"
+            yield Hit(setting.word, message, f"did you mean ${name}?", rule="misspelt-variable")
+    verdict = variables.judge(name, value, subject.fabric, subject.machine, subject.multi_node)
+    if verdict is None:
+        return
+    severity, hint = verdict.severity, verdict.hint
+    if verdict.rule in ("misspelt-variable", "unread-variable") and _is_used(container, name):
+        return
+    if verdict.rule == "pinned-tuning" and _is_benchmark(subject) and subject.fabric != "efa":
+        severity = "info"
+    if severity == "error" and setting.command and setting.command.conditional:
+        severity = "warning"
+    fix = _repair(container, setting, verdict)
+    if verdict.name and variables.harmful(verdict.name, value or "", subject.fabric, subject.machine):
+        hint, fix = f"remove it: {verdict.name}, which was meant, does harm here", _removal(container, setting)
+    yield Hit(setting.word, verdict.message, hint, fix, severity, verdict.rule)
+
+
+def _is_used(container: Container, name: str) -> bool:
+    pattern = re.compile(rf"\$[({{]?{re.escape(name)}\b")
+    texts = [word.text for word in container.argv] + [each.text or "" for each in container.env if each.name != name]
+    return any(pattern.search(text) for text in texts)
+
+
+def _is_benchmark(subject: Subject) -> bool:
+    return subject.mpi is not None and any("_perf" in word.text for word in subject.mpi[1].program)
+
+
+def _removal(container: Container, setting: Setting) -> Fix | None:
+    mentions = sum(each.name == setting.name for each in container.settings)
+    return None if mentions > 1 and _is_used(container, setting.name) else edits.remove_setting(setting)
+
+
+def _repair(container: Container, setting: Setting, verdict: Verdict) -> Fix | None:
+    if verdict.name:
+        same = [each for each in container.settings if each.name == setting.name]
+        if any(each.name == verdict.name for each in container.settings):
+            return None
+        return edits.fix(f"write {verdict.name}", *(edits.replace(each.word, verdict.name) for each in same))
+    if verdict.value and setting.value:
+        return edits.fix(f"write {verdict.value}", edits.replace(setting.value, verdict.value))
+    return _removal(container, setting) if verdict.hint.startswith("remove it") else None
+
+
+@rule("repeated-variable", "warning")
+def repeated_variable(subject: Subject) -> Iterator[Hit]:
+    """One name set twice in an `env` list or on one mpirun line.
+
+    The last one wins, so an edit to the first does nothing.
+
+    Bad: mpirun -x NCCL_DEBUG=INFO -x NCCL_DEBUG=WARN
+    Good: mpirun -x NCCL_DEBUG=WARN
+    Fix: safe, when both give the same value: the second is removed.
+    """
+    for container in subject.containers:
+        for settings in (container.env, *map(forwarded, container.launches)):
+            seen: dict[str, Setting] = {}
+            for setting in settings:
+                first, name = seen.get(setting.name), setting.name
+                seen[name] = setting
+                if first is None or f"$({name})" in (setting.text or ""):
+                    continue
+                same = first.text == setting.text and (setting.entry is None or "$" not in (setting.text or "$"))
+                cost = "so an edit to the first does nothing" if same else "and this value wins"
+                fix = edits.remove_setting(setting, safe=True) if same else None
+                yield Hit(setting.word, f"{name} is already set on line {first.word.line}, {cost}", "keep one", fix)
+
+
+@rule("hca-prefix-match", "warning")
+def hca_prefix_match(subject: Subject) -> Iterator[Hit]:
+    """A list of NICs that matches more than it names.
+
+    Entries of `NCCL_IB_HCA` are prefixes, so `mlx5_1` also selects `mlx5_10` to `mlx5_19`, which may be
+    front-end NICs. A leading `=` asks for exact names.
+
+    Bad: NCCL_IB_HCA=mlx5_0,mlx5_1
+    Good: NCCL_IB_HCA==mlx5_0,mlx5_1
+    Fix: unsafe; it adds the `=`.
+    """
+    for _, setting in subject.settings:
+        if setting.name == "NCCL_IB_HCA" and setting.value and (message := loose_hca(setting.value.text)):
+            exact = re.sub(r"^\^?", r"\g<0>=", setting.value.text, count=1)
+            fix = edits.fix("add the =", edits.replace(setting.value, exact))
+            yield Hit(setting.word, message, "start the list with `=`", fix)
+
+
+def loose_hca(value: str) -> str | None:
+    if value.startswith(("=", "^=")) or not re.search(r"(^\^?|,)mlx\d_1(:\d)?(,|$)", value):
+        return None
+    return "mlx5_1 also matches mlx5_10 and up, where the node has them"
+
+
+@rule("secret-in-manifest", "warning")
+def secret_in_manifest(subject: Subject) -> Iterator[Hit]:
+    """A token or password written as a plain value.
+
+    Anyone who may list pods can read it. One that envsubst pastes in stays out of the repository, so that is
+    only advice. The value is masked in the report.
+
+    Bad: {name: HF_TOKEN, value: hf_abc}
+    Good: {name: HF_TOKEN, valueFrom: {secretKeyRef: {name: hf, key: token}}}
+    """
+    for container in subject.containers:
+        for setting in container.env:
+            text = setting.text or ""
+            if secrets.is_secret(setting.name, text) and not text.startswith("$("):
+                message = f"{setting.name} is a plain value, which anyone who may list pods can read"
+                yield Hit(setting.word, message, "use `valueFrom.secretKeyRef`", None, "info" if "$" in text else None)

@@ -1,0 +1,5 @@
+"""madengine's Kubernetes JSON configs, read as jobs. Every key acts or is reported, with its line."""
+
+from rankup.inputs.madengine.reader import Converted, read, recognises
+
+__all__ = ["Converted", "read", "recognises"]

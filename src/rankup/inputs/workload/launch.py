@@ -1,0 +1,222 @@
+"""Split a launcher's command line into the launcher's own options and the program that it starts.
+
+Options end at the first word that is not one, so the `-n 100` of a benchmark is never taken for mpirun's.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from rankup.inputs.workload import shell
+from rankup.inputs.workload.shell import Command, Word
+
+Lookup = Callable[[str], Word | None]
+
+
+@dataclass(frozen=True)
+class _Grammar:
+    """How many values each option takes. Launchers differ in which kind is the exception."""
+
+    usual: int
+    counts: dict[str, int]
+    aliases: dict[str, str] = field(default_factory=dict)
+    shortened: tuple[str, ...] = ()  # options that argparse also takes by their first letters
+
+
+def _taking(count: int, names: str) -> dict[str, int]:
+    return dict.fromkeys(names.split(), count)
+
+
+_MPIRUN = _Grammar(
+    0,
+    _taking(2, "mca gmca prtemca pmixmca gpmixmca omca genv env")
+    | _taking(
+        1,
+        "np npernode npersocket x host hostfile default-hostfile map-by rank-by bind-to prefix wdir path "
+        "rankfile cpu-set cpu-list cpus-per-proc cpus-per-rank slot-list output-filename output timeout "
+        "stdin tune am app ppr launch-agent preload-files report-pid report-uri xml-file xterm tmpdir "
+        "max-restarts max-vm-size display runtime-options personality bootstrap bootstrap-exec "
+        "bootstrap-exec-args launcher launcher-exec iface genvlist envlist configfile membind",
+    ),
+    {"n": "np", "c": "np", "N": "npernode", "ppn": "npernode", "perhost": "npernode", "H": "host"}
+    | {"hosts": "host", "machinefile": "hostfile", "f": "hostfile", "wd": "wdir", "rf": "rankfile"},
+)
+_TORCHRUN = _Grammar(
+    1,
+    _taking(0, "standalone module no-python run-path use-env virtual-local-rank h help"),
+    {"m": "module", "r": "redirects", "t": "tee"},
+    ("nproc-per-node", "nnodes", "node-rank", "master-addr", "master-port", "rdzv-endpoint", "rdzv-backend"),
+)
+_DEEPSPEED = _Grammar(
+    1,
+    _taking(
+        0,
+        "module no-python no-local-rank no-ssh no-ssh-check force-multi save-pid elastic-training "
+        "bind-cores-to-rank quiet",
+    ),
+    {"H": "hostfile", "i": "include", "e": "exclude", "num-accelerators": "num-gpus", "q": "quiet"},
+)
+_HOROVODRUN = _Grammar(
+    1,
+    _taking(
+        0,
+        "verbose gloo mpi jsrun disable-cache autotune no-autotune check-build tcp mpi-threads-disable "
+        "hierarchical-allreduce hierarchical-allgather no-stall-check timeline-mark-cycles "
+        "log-with-timestamp log-hide-timestamp prefix-output-with-timestamp",
+    ),
+    {"num-proc": "np", "H": "host", "hosts": "host"},
+)
+_ACCELERATE = _Grammar(
+    1,
+    _taking(
+        0,
+        "debug cpu multi-gpu tpu ipex module no-python quiet use-deepspeed use-fsdp use-megatron-lm "
+        "same-network enable-cpu-affinity",
+    ),
+    {"m": "module", "q": "quiet"},
+)
+_GRAMMARS = {
+    "mpirun": _MPIRUN,
+    "torchrun": _TORCHRUN,
+    "deepspeed": _DEEPSPEED,
+    "horovodrun": _HOROVODRUN,
+    "accelerate": _ACCELERATE,
+}
+_PROGRAMS = {name: name for name in _GRAMMARS} | dict.fromkeys(
+    ("mpiexec", "orterun", "mpiexec.hydra", "mpirun.openmpi", "mpiexec.openmpi"), "mpirun"
+)
+_MODULES = {
+    "torch.distributed.run": "torchrun",
+    "torch.distributed.launch": "torchrun",
+    "torchelastic.distributed.launch": "torchrun",
+    "deepspeed.launcher.runner": "deepspeed",
+}
+_WRAPPERS = frozenset({"exec", "eval", "env", "nohup", "stdbuf", "tini", "dumb-init", "timeout", "time", "uv", "sudo"})
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?:\[[@*]\])?\}|\((\w+)\))")
+_OPTION_LIST = re.compile(r"ARG|FLAG|OPT|PARAM|VARS|ENV", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class Option:
+    """`name` has no leading dashes, hyphens for underscores, and one spelling: `-n` and `-c` are `np`."""
+
+    name: str
+    flag: Word
+    values: list[Word]
+
+
+@dataclass(slots=True)
+class Launch:
+    launcher: str  # mpirun, torchrun, deepspeed, horovodrun or accelerate
+    word: Word  # the launcher as written; for `python -m`, the module
+    command: Command
+    wrapper: list[Word] = field(default_factory=list)  # words before it, such as `exec` or `python -m`
+    options: list[Option] = field(default_factory=list)
+    unread: list[Word] = field(default_factory=list)  # variables that stand for options we cannot see
+    program: list[Word] = field(default_factory=list)
+    rank_commands: list[Command] = field(default_factory=list)  # the program, or the script that it is
+    inner: Launch | None = None  # the torchrun of `mpirun ... torchrun ...`
+
+    def option(self, name: str) -> Option | None:
+        """The last use of an option, which is the one that counts."""
+        return next((option for option in reversed(self.options) if option.name == name), None)
+
+    def value(self, name: str) -> Word | None:
+        option = self.option(name)
+        return option.values[0] if option and option.values else None
+
+    @property
+    def before(self) -> str:
+        """The script's text before this command."""
+        return self.command.script[: self.command.start]
+
+    @property
+    def after(self) -> str:
+        """The script's text after this command, starting with the operator that follows it."""
+        return self.command.script[self.command.end :]
+
+
+def find(command: Command, lookup: Lookup, nested: bool = False) -> Launch | None:
+    """The launcher that this command starts, if any. `lookup` gives the value of `$DISTRIBUTED_ARGS`."""
+    located = _locate(command.words)
+    if located is None:
+        return None
+    launcher, index = located
+    launch = Launch(launcher, command.words[index], command, command.words[:index])
+    rest = command.words[index + 1 :]
+    if launcher == "accelerate":
+        if not rest or rest[0].text != "launch":
+            return None
+        rest = rest[1:]
+    launch.program = _read_options(launch, rest, lookup)
+    if not launch.program and not launch.unread:
+        return None  # `mpirun --version`
+    launch.rank_commands = shell.commands(launch.program)
+    if not nested:
+        launch.inner = next(filter(None, (find(each, lookup, True) for each in launch.rank_commands)), None)
+    return launch
+
+
+def _locate(words: list[Word]) -> tuple[str, int] | None:
+    wrapped = False
+    for index, word in enumerate(words[:8]):
+        name = word.text.rpartition("/")[2]
+        if name in _PROGRAMS:
+            return _PROGRAMS[name], index
+        if name.startswith("python"):
+            for at in range(index + 1, min(index + 4, len(words) - 1)):
+                if words[at].text == "-m" and words[at + 1].text in _MODULES:
+                    return _MODULES[words[at + 1].text], at + 1
+            return None
+        if name in _WRAPPERS or "entrypoint" in name:
+            wrapped = True
+        elif not (wrapped and (name == "run" or "=" in word.text or re.match(r"[-\d]", word.text))):
+            return None
+    return None
+
+
+def _read_options(launch: Launch, words: list[Word], lookup: Lookup) -> list[Word]:
+    grammar = _GRAMMARS[launch.launcher]
+    words, index, expansions = list(words), 0, 0
+    while index < len(words):
+        word = words[index]
+        if word.text == "--":
+            return words[index + 1 :]
+        if word.text.startswith("-"):
+            option, used = _option(grammar, word, words[index + 1 : index + 3])
+            launch.options.append(option)
+            index += used
+            continue
+        variable = _VARIABLE.fullmatch(word.text)
+        if variable is None:
+            break
+        name = variable[variable.lastindex or 0]
+        known = lookup(name) if word.shell and word.raw == word.text and expansions < 20 else None
+        if known and known.text.lstrip().startswith("-"):
+            words[index : index + 1] = [each for part in shell.parse(known) for each in part.words]
+            expansions += 1
+        elif _OPTION_LIST.search(name) or _is_option(grammar, words[index + 1 : index + 2]):
+            launch.unread.append(word)
+            index += 1
+        else:
+            break
+    return words[index:]
+
+
+def _is_option(grammar: _Grammar, words: list[Word]) -> bool:
+    return any(word.text.startswith("-") and word.text.lstrip("-") in grammar.counts for word in words)
+
+
+def _option(grammar: _Grammar, word: Word, following: list[Word]) -> tuple[Option, int]:
+    flag, equals, _ = word.text.partition("=")
+    name = flag.lstrip("-").replace("_", "-")
+    meant = [each for each in grammar.shortened if len(name) > 2 and each.startswith(name)]
+    name = meant[0] if len(meant) == 1 else grammar.aliases.get(name, name)
+    if equals:
+        return Option(name, word, [word.part(len(flag) + 1)]), 1
+    values = following[: grammar.counts.get(name, grammar.usual)]
+    if name not in grammar.counts and values and values[0].text.startswith("--"):
+        values = []  # a switch that is newer than our table
+    return Option(name, word, values), 1 + len(values)

@@ -1,5 +1,0 @@
-"""madengine's Kubernetes JSON configs, read as jobs. Every key acts or is reported, with its line."""
-
-from rankup.madengine.reader import Converted, read, recognises
-
-__all__ = ["Converted", "read", "recognises"]

@@ -1,5 +1,0 @@
-"""What a run produced: metrics read from its output, and files from its `results:` folder."""
-
-from rankup.results.metrics import MetricReader, Point, Series, series
-
-__all__ = ["MetricReader", "Point", "Series", "series"]

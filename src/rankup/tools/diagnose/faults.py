@@ -1,0 +1,102 @@
+"""What the supervisors' events say. They saw the order of failures, which logs only hint at."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from rankup.tools.diagnose.facts import Facts
+from rankup.tools.diagnose.findings import Findings, Hit, Told, deleted, stated
+from rankup.tools.diagnose.scan import classify
+
+_CAUSES = {
+    "timeout": "timeout",
+    "frozen": "node-lost",
+    "start-timeout": "rendezvous-timeout",
+}
+# After these, what the ranks printed is their answer to being stopped, or is older than the fault.
+OUTSIDE = ("timeout", "terminated", "lost", "frozen", "stopped")
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The first failure of one attempt."""
+
+    told: Told
+    reason: str
+    message: str
+    rank: int | None
+    code: int | None
+    node: int | None
+
+    @classmethod
+    def of(cls, told: Told) -> Fault:
+        """Read an event, whose fields may be anything if a program printed it."""
+        rank, code, node = (
+            value if isinstance(value := told.event.get(key), int) else None for key in ("rank", "code", "at")
+        )
+        message = told.event["message"].removeprefix("restarting: ")
+        return cls(told, str(told.event["reason"]), message, rank, code, node)
+
+
+def last_fault(findings: Findings, facts: Facts) -> Fault | None:
+    """The fault that ended the run or, failing that, its latest attempt."""
+    told = [t for t in findings.events if t.event["event"] in ("finished", "restarting") and t.event.get("reason")]
+    if facts.fault and facts.fault.get("reason"):
+        same = [t for t in told if t.event["event"] == "finished" and t.event["message"] == facts.fault["message"]]
+        told = same or [Told(facts.fault, "status", None, "", facts.fault.get("attempt") or 0)]
+    if not told:
+        return None
+    # The node at fault knows best, and those who only lost touch with it know least.
+    return Fault.of(
+        max(
+            told,
+            key=lambda t: (t.attempt, t.event["event"] == "finished", t.event.get("node") == t.event.get("at")),
+        )
+    )
+
+
+def pod_of(node: int | None, findings: Findings, facts: Facts, attempt: int | None = None) -> str:
+    """The pod that was this node: in that attempt if logs say, since it may have been replaced."""
+    told = [t for t in findings.events if t.pod and t.event.get("node") == node and t.attempt == attempt]
+    known = [pod for pod, index in facts.indexes.items() if index == node]
+    return told[0].pod if told else known[0] if known and node is not None else ""
+
+
+def hits(fault: Fault, pod: str, facts: Facts) -> list[Hit]:
+    """The causes that the fault shows by itself. Weights are on the scale of data/causes.toml."""
+    source = fault.told.source
+    if fault.reason == "frozen" and fault.rank is not None:
+        summary = "A rank was stopped by a signal and never continued."
+        found = [stated("slow-rank-timeout", source, fault.message, weight=83, summary=summary)]
+    elif fault.reason == "terminated":
+        found = [deleted(source, fault.message, 84)]
+    elif fault.reason in _CAUSES:
+        found = [stated(_CAUSES[fault.reason], source, fault.message)]
+    elif fault.reason == "fallback":
+        cause = "socket-fallback" if "sockets" in fault.message else "no-gpudirect"
+        found = [stated(cause, source, fault.message, weight=45)]
+    elif fault.reason == "lost":
+        gone = facts.pods and pod not in {item["metadata"]["name"] for item in facts.pods}
+        found = [deleted(source, fault.message, 46) if gone else stated("node-lost", source, fault.message, weight=46)]
+    elif fault.code in (135, 137):
+        signatures = [signature for signature, _ in classify(f"exitcode: {fault.code}") if signature.cause]
+        found = [Hit(signature, source, None, fault.message) for signature in signatures]
+    elif fault.code == 127:
+        found = [stated("command-not-found", source, fault.message, weight=49)]
+    else:
+        found = []
+    rank = fault.rank
+    if rank is None and fault.reason in ("terminated", "lost", "frozen") and facts.procs and (fault.node or 0) >= 0:
+        rank = None if fault.node is None else fault.node * facts.procs
+    return [replace(hit, line=fault.told.line, pod=pod, rank=rank) for hit in found]
+
+
+def recorded_stacks(findings: Findings, attempt: int) -> dict[int, str]:
+    """The stacks that the supervisors took before they ended a stalled attempt."""
+    return {
+        int(rank): dump
+        for told in findings.events
+        if told.attempt == attempt and isinstance(told.event.get("stacks"), dict)
+        for rank, dump in told.event["stacks"].items()
+        if rank.isdecimal() and isinstance(dump, str)
+    }

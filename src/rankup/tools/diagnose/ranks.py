@@ -1,0 +1,73 @@
+"""Give each line its global rank.
+
+NCCL and torchrun number ranks within a node. A node's first rank is known if any line has both numbers, and
+otherwise follows from the index in its name if only one number of ranks per node fits all that was seen.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+
+from rankup.tools.diagnose.findings import Findings, Hit
+
+_INDEX = re.compile(r"(?:-|^node)(\d{1,5})(?:-(?=\d*[a-z])[a-z0-9]{5}|-\d{5})?(?:\..*)?$")
+_HOST = re.compile(r"host +: (\S+)")
+_USUAL_PROCS = (1, 2, 4, 8, 16)
+
+
+def resolve(findings: Findings, procs: int | None = None) -> None:
+    """Fill in `rank` wherever a hit has only a local one and its node's first rank can be worked out."""
+    hits = findings.hits
+    for hit in findings.named("summary"):
+        hit.host = next((found[1] for line in hit.before[::-1] if (found := _HOST.match(line))), "")
+    firsts: dict[str, set[int]] = defaultdict(set)
+    for hit in hits:
+        if hit.rank is not None and hit.local is not None and hit.rank >= hit.local and _is_local_rank(hit):
+            for name in filter(None, (hit.stream, hit.host)):
+                firsts[name].add(hit.rank - hit.local)
+    for told in findings.events:
+        match told.event:
+            case {"event": "started", "ranks": [int(first), int()]}:
+                firsts[told.pod or told.source].add(first)
+    hosts: dict[str, set[str]] = defaultdict(set)
+    for hit in hits:
+        if hit.host and hit.signature.fact != "exit":
+            hosts[hit.stream].add(hit.host)
+    shift = any(re.search(r"-master-0\b", hit.pod or hit.host) for hit in hits)
+    jobs: dict[str, list[Hit]] = defaultdict(list)
+    for hit in hits:
+        jobs[hit.job].append(hit)
+    sizes = {job: [procs] if procs else _sizes(own, shift) for job, own in jobs.items()}
+    for hit in hits:
+        if hit.rank is not None or hit.local is None:
+            continue
+        known = firsts.get(hit.host) or (firsts.get(hit.stream) if len(hosts[hit.stream]) < 2 else None)
+        if not known and (index := _index(hit, shift)) is not None:
+            known = {index * size for size in sizes[hit.job]}
+        if known and len(known) == 1:
+            hit.rank = min(known) + hit.local
+
+
+def _is_local_rank(hit: Hit) -> bool:
+    """NCCL's number is a device, which is 0 for every rank that has not chosen one, or sees only one."""
+    return hit.local != 0 or not hit.host or hit.signature.fact in ("summary", "placement")
+
+
+def _index(hit: Hit, shift: bool) -> int | None:
+    """The node's place in the job. A PyTorchJob counts its workers from 0, after its master."""
+    name = hit.pod if hit.pod and "launcher" not in hit.pod else hit.host
+    found = None if name.startswith("ip-") else _INDEX.search(name)
+    return int(found[1]) + (shift and "-worker-" in name) if found else None
+
+
+def _sizes(hits: list[Hit], shift: bool) -> list[int]:
+    """The numbers of ranks per node that fit every line."""
+    if stated := {int(hit.groups["procs"]) for hit in hits if "procs" in hit.groups}:
+        return [max(stated)]
+    placed = {(index, hit.rank, hit.local) for hit in hits if (index := _index(hit, shift)) is not None}
+    return [
+        size
+        for size in _USUAL_PROCS
+        if all((rank is None or rank // size == index) and (local or 0) < size for index, rank, local in placed)
+    ]

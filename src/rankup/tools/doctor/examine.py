@@ -1,0 +1,82 @@
+"""Make every check, each on its own, so that one that is refused or fails hides no other."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from rankup import kinds
+from rankup import plan as planner
+from rankup.backends import kube
+from rankup.backends.kubernetes import room
+from rankup.base.formats import names
+from rankup.spec.model import Job
+from rankup.tools.doctor import access, nodes
+from rankup.tools.doctor.findings import Checkup, Finding
+
+_NODE_CHECKS = {
+    "nodes": nodes.readiness,
+    "devices": nodes.devices,
+    "plugins": nodes.plugins,
+    "hugepages": nodes.huge_pages,
+    "zones": nodes.zones,
+    "taints": nodes.taints,
+}
+
+
+def examine(client: kube.Client, job: Job | None) -> Checkup:
+    """Raises ClusterError only when the cluster cannot be reached at all."""
+    stand_in = (job or Job(name="doctor")).replace(**_blanks(job))
+    plan = planner.build(stand_in, names.new_id(stand_in.name))
+    subject = access.Subject(client, plan, kinds.manifests(plan, None), given=job is not None)
+    findings = access.version(client.version().get("gitVersion", ""))
+    steps: list[tuple[list[str], Callable[[access.Subject], list[Finding]]]] = [
+        (["rights"], access.rights),
+        (["operators"], access.operators),
+        (["queues"], access.queues),
+        (["quota"], access.quota),
+        (["pod-security", "admission"], access.admission),
+        (["claims"], access.claims),
+        *[(["secrets"], access.secrets)] * subject.given,
+        ([*_NODE_CHECKS, *["fit"] * subject.given], _examine_nodes),
+    ]
+    with ThreadPoolExecutor(len(steps)) as pool:
+        for found in pool.map(lambda step: _or_unknown(step[0], partial(step[1], subject)), steps):
+            findings += found
+    return Checkup(client.context, client.namespace, tuple(findings))
+
+
+def _blanks(job: Job | None) -> dict[str, object]:
+    """What a pod must have and the cluster's readiness does not depend on."""
+    return {
+        "image": (job and job.image) or "image",
+        "command": (job and job.command) or "true",
+        "code": job.code if job and job.code and job.code.pvc else None,
+        "kind": job.kind if job and job.kind != "helm" else "job",
+    }
+
+
+def _examine_nodes(subject: access.Subject) -> list[Finding]:
+    client = subject.client
+    view = nodes.View.of(client.list(kube.NODES), subject.plan if subject.given else None, subject.spec)
+    findings = []
+    for name, check in _NODE_CHECKS.items():
+        nothing = [Finding(name, "unknown", "there is no node to look at")]
+        findings += check(view) if view.nodes or name == "nodes" else nothing
+    if subject.given:
+        try:
+            held = room.held(client.list(kube.PODS, fields=room.HOLDING, all_namespaces=True))
+        except kube.Forbidden:
+            held = None
+        findings += nodes.fits(view, held)
+    return findings
+
+
+def _or_unknown(checks: list[str], look: Callable[[], list[Finding]]) -> list[Finding]:
+    try:
+        return look()
+    except kube.ApiError as error:
+        refusal = error.message.partition(" cannot ")[2].partition(" in API group")[0].replace("resource ", "")
+        denied = isinstance(error, kube.Forbidden) and error.lacks_rights
+        message = "you may not " + refusal.replace('"', "") if denied else error.message
+        fix = "ask for that right, or have an administrator run this" if denied else error.hint
+        return [Finding(check, "unknown", message, fix) for check in checks]
