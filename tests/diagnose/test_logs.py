@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from rankup.base.secrets import mask
 from rankup.tools.diagnose.analysis import diagnose_logs
-from rankup.tools.diagnose.secrets import mask
 
 
 def why(*lines):

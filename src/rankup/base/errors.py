@@ -12,6 +12,7 @@ class Problem:
     """One mistake, warning or note.
 
     Code that has no file at hand gives `path`, the job field at fault; `Job.locate` turns it into a position.
+    `code` names the kind of problem where a program may want to act on it. It stays when the wording changes.
     """
 
     message: str
@@ -21,11 +22,16 @@ class Problem:
     line: int | None = None
     column: int | None = None
     severity: str = "error"
+    code: str = ""
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
-        text = f"{place}: " * bool(place) + f"{self.severity}: {self.message}"
-        return f"{text}\n  hint: {self.hint}" if self.hint else text
+        text = f"{self.severity}: {self.message}"
+        if place:
+            text = f"{place}: {text}"
+        if self.hint:
+            text += f"\n  hint: {self.hint}"
+        return text
 
 
 class RankupError(Exception):
@@ -57,9 +63,10 @@ class InputError(RankupError):
         file: str | None = None,
         line: int | None = None,
         column: int | None = None,
+        code: str = "",
     ) -> None:
         super().__init__(message, hint)
-        self.problems = (Problem(message, hint, path, file, line, column),)
+        self.problems = (Problem(message, hint, path, file, line, column, code=code),)
 
     @classmethod
     def of(cls, problems: list[Problem] | tuple[Problem, ...]) -> InputError:

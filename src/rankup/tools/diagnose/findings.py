@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from rankup.base.formats.terminal import safe
+from rankup.base.secrets import mask
 from rankup.runs import Event
 from rankup.tools.diagnose.model import Evidence
-from rankup.tools.diagnose.secrets import mask
 from rankup.tools.diagnose.signatures import Signature, causes
 
 QUOTE_LIMIT = 600

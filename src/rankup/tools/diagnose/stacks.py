@@ -7,8 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from rankup.base.formats.terminal import safe
+from rankup.base.secrets import mask
 from rankup.tools.diagnose.model import StackGroup, name_ranks
-from rankup.tools.diagnose.secrets import mask
 
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+|\?+) in (.*)$', re.MULTILINE)
 _THREAD = re.compile(r"^(?:Current thread|Thread|Stack) .*most recent call first\):$", re.MULTILINE)

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from rankup.base.formats.terminal import safe
+from rankup.base.secrets import mask
 from rankup.runs import LogLine, Record
-from rankup.tools.diagnose.secrets import mask
 from rankup.tools.diagnose.transport import TransportReader
 from rankup.tools.fabrictest import table
 from rankup.tools.results.metrics import MetricReader, Series

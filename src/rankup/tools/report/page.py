@@ -10,9 +10,9 @@ from collections import defaultdict
 from itertools import groupby
 from pathlib import Path
 
+from rankup.base.secrets import mask
 from rankup.runs import Record, Status
 from rankup.tools.diagnose.model import RETRY_WORDS, Diagnosis, name_ranks
-from rankup.tools.diagnose.secrets import mask
 from rankup.tools.fabrictest.judge import Expected, judge, size_text
 from rankup.tools.report import charts
 from rankup.tools.report.digest import Digest, Span
