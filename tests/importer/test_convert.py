@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from rankup.base.errors import InputError
+from rankup.base.shell import statements
 from rankup.inputs import importer
-from rankup.inputs.workload.statements import statements
 from rankup.spec.model import Job
 
 GPUS = {"limits": {"nvidia.com/gpu": 8}}

@@ -5,16 +5,14 @@ from __future__ import annotations
 import re
 import shlex
 
+from rankup.base import shell
 from rankup.base.errors import SpecError
 from rankup.spec.model import Job
 
 _PYTHON = '"$(command -v python || command -v python3 || echo python)"'
-_PROGRAM = re.compile(r"\.(?:py|sh)\b|\bpython[\d.]* ")
-_LAUNCHER = re.compile(
-    r"(?:^|[;&|(\n]|\b(?:ba|z)?sh +-\w*c +['\"]?)\s*(?:(?:\w+=\S*|exec|env|time|nohup|then|do|(?:uv|poetry) +run)\s+)*"
-    r"(?:\S*/)?(torchrun|mpirun|mpiexec|horovodrun|deepspeed|accelerate +launch"
-    r"|python[\d.]*(?: +-\w)* +-m +torch\.distributed\.(?:run|launch))(?=\s|$)"
-)
+# Signs that the author has thought about the exit status.
+_MINDS_THE_STATUS = re.compile(r"\$\?|PIPESTATUS|\b(exec|exit|if|until|while|wait)\b")
+_STOPS_AT_FAILURE = re.compile(r"\b(set|\w{0,2}sh) +-\w*e")
 
 
 def shell_words(job: Job, procs: int) -> str:
@@ -27,41 +25,52 @@ def shell_words(job: Job, procs: int) -> str:
     if not first or first.startswith("-") or re.match(r"[\w.-]+ ", first):
         hint = "give the program first, and each argument as a word of its own; `--` replaces the whole command"
         raise SpecError(f"the command starts with {first!r}, which is no program", hint, path=("command",))
-    _refuse_launcher(job, procs, command if isinstance(command, str) else shlex.join(command))
+    _refuse_launcher(job, procs, command)
     if isinstance(command, list):
-        return f"{_PYTHON} " * command[0].endswith(".py") + shlex.join(command)
-    if re.match(r"""\s*(?:[^\s=;&|"']+\.py|"[^"]+\.py"|'[^']+\.py')(?:\s|$)""", command):
+        line = shlex.join(command)
+        return f"{_PYTHON} {line}" if first.endswith(".py") else line
+    if _starts_with_python_script(command):
         command = f"{_PYTHON} {command.lstrip()}"
     return f"sh -c {shlex.quote(command)}"
 
 
 def masks_failure(command: str) -> str | None:
     """The remedy, where the shell would report success although the program in `command` failed."""
-    text = _unquoted(command).replace("\\\n", " ").strip().rstrip(";")
-    found = _PROGRAM.search(text)
-    if not found or re.search(r"\$\?|PIPESTATUS|\b(exec|exit|if|until|while|wait)\b", command):
+    if _MINDS_THE_STATUS.search(command):
         return None
-    rest = text[found.end() :]
-    if re.match(r"[^;|\n]*\|(?!\|)", rest) and "pipefail" not in command:
+    steps = shell.parse(shell.PlainWord(command))
+    first = next((index for index, step in enumerate(steps) if _runs_a_program(step)), None)
+    if first is None:
+        return None
+    operators = [step.then for step in steps[first:-1]]
+    own_statement = operators[: operators.index(";")] if ";" in operators else operators
+    if "|" in own_statement and "pipefail" not in command:
         return "drop the pipe, since rankup keeps the output, or run it under `bash -o pipefail -c`"
-    if re.search(r"(?<![&|])[;\n]\s*[^\s#]", rest) and not re.search(r"\b(set|sh) +-\w*e", command):
+    if (";" in operators or steps[first].loop) and not _STOPS_AT_FAILURE.search(command):
         return "join the steps with `&&`, or start with `set -e`"
     return None
 
 
-def _unquoted(text: str) -> str:
-    """Quoted text is an argument, unless a shell is told to run it."""
-    return re.sub(r"""(sh +-\w*c +['"])|'[^']*'|"[^"]*\"""", lambda part: part[1] or "''", text)
+def _runs_a_program(step: shell.Command[shell.PlainWord]) -> bool:
+    words = [word.text for word in step.words]
+    return shell.script_among(words) is not None or any(map(shell.is_python, words))
 
 
-def _refuse_launcher(job: Job, procs: int, text: str) -> None:
-    found = _LAUNCHER.search(_unquoted(text))
-    if not found or job.launcher.type == "none":
+def _starts_with_python_script(command: str) -> bool:
+    return any(word.endswith(".py") and not shell.ASSIGNMENT.match(word) for word in shell.first_words(command, 1))
+
+
+def _refuse_launcher(job: Job, procs: int, command: str | list[str]) -> None:
+    if job.launcher.type == "none":
         return
-    if job.launcher.type == "mpirun" and procs == 1 and not found[1].startswith(("mpi", "horovod")):
-        return  # one slot per node, for the user's own per-node launcher
-    raise SpecError(
-        f"the command starts {found[1]} itself, so every rank would start a launcher",
-        "give only what one rank runs, such as `python train.py`, or set `launcher: none` to run it once per node",
-        path=("command",),
-    )
+    # With one MPI slot on each node, the command may be the user's own per-node launcher.
+    once_per_node = job.launcher.type == "mpirun" and procs == 1
+    for launcher in shell.launchers_in(command):
+        if once_per_node and launcher.family not in ("mpirun", "horovodrun"):
+            continue
+        raise SpecError(
+            f"the command starts {launcher.name} itself, so every rank would start a launcher",
+            "give only what one rank runs, such as `python train.py`, or set `launcher: none` to run it once per node",
+            path=("command",),
+            code="nested-launcher",
+        )

@@ -11,12 +11,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from rankup.base import shell
 from rankup.inputs.importer import environment, marks, per_node, script, words
 from rankup.inputs.importer.draft import Draft, count, listing
 from rankup.inputs.importer.gang import Gang
 from rankup.inputs.importer.launchers import READERS, Start
 from rankup.inputs.importer.script import Statement, Unsplittable
-from rankup.inputs.workload import Container, Launch, Word, shell
+from rankup.inputs.workload import Container, Launch, Word
 
 _GIVE_COMMAND = "end the command line with `-- COMMAND`, giving what one rank runs"
 _MPI = ("mpirun", "horovodrun")
@@ -50,13 +51,13 @@ def read(gang: Gang, draft: Draft, given: Sequence[str] | str | None) -> Draft:
 
 def _lift(launch: Launch, gang: Gang, draft: Draft, given: Sequence[str] | str | None) -> None:
     mpi = launch.launcher in _MPI or gang.lead is not gang.node
-    if any(word.text.rpartition("/")[2] == "time" for word in launch.wrapper):
+    if any(shell.program_name(word.text) == "time" for word in launch.wrapper):
         draft.supplied(launch.word, "time")
     _check_shape(launch, gang, draft)
     start = READERS[launch.launcher](launch, gang, draft)
     before, after = script.around(launch, draft, mpi)
     start.variables[:0] = _prefixes(launch)
-    if launch.inner and launch.inner.launcher == "torchrun" and start.procs == 1:
+    if launch.inner and launch.inner.launcher == "torchrun" and start.procs == 1 and not _wrapper_of(launch.inner):
         start = _with_torchrun(start, launch.inner, before, gang, draft)
     script.check_after(after, draft, mpi)
     if not start.program:
@@ -98,16 +99,22 @@ def _check_shape(launch: Launch, gang: Gang, draft: Draft) -> None:
         raise Unsplittable("the script starts several launchers")
     if any(each.script != text and each.script not in text for each in starter.commands):
         raise Unsplittable("it runs in a shell inside another script")
-    if wrappers := [
-        word for word in launch.wrapper if not _HARMLESS_WRAPPER.fullmatch(word.text) and "=" not in word.text
-    ]:
-        raise Unsplittable(f"it is started by {wrappers[0].text.rpartition('/')[2]}")
+    if wrapper := _wrapper_of(launch):
+        raise Unsplittable(f"it is started by {wrapper}")
     body = shell.script_word(starter.argv)
     if body is None:
         return
-    if body is not starter.argv[-1] or starter.argv[0].text.rpartition("/")[2] not in shell.SHELLS:
+    if body is not starter.argv[-1] or shell.program_name(starter.argv[0].text) not in shell.SHELLS:
         raise Unsplittable("the shell around it has a wrapper or arguments")
     script.check_login(starter.argv, draft)
+
+
+def _wrapper_of(launch: Launch) -> str | None:
+    """A program before the launcher, such as numactl, whose effect would be lost if the launcher were lifted out."""
+    for word in launch.wrapper:
+        if not _HARMLESS_WRAPPER.fullmatch(word.text) and "=" not in word.text:
+            return shell.program_name(word.text)
+    return None
 
 
 def _prefixes(launch: Launch) -> list[Word]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from rankup.base import shell
 from rankup.inputs.importer import marks, script, words
 from rankup.inputs.importer.draft import Draft, count, listing
 from rankup.inputs.importer.gang import Gang
-from rankup.inputs.workload import Word, shell
+from rankup.inputs.workload import Word
 
 _RENDEZVOUS = {
     "NODE_RANK": re.compile(r"--(node|machine)[-_]rank(=|$)"),

@@ -10,10 +10,11 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from rankup.base import shell
+from rankup.base.shell import links, statements
 from rankup.inputs.importer import environment
 from rankup.inputs.importer.draft import Draft, listing, names_in
-from rankup.inputs.workload import Command, Launch, Value, Word, shell
-from rankup.inputs.workload.statements import links, statements
+from rankup.inputs.workload import Command, Launch, Value, Word
 
 _MPI_WIRING = re.compile(
     r"(?<![\w/-])ssh(?![\w:/])|\bsshd(_config)?\b|ssh-keygen|hostfile|/etc/(mpi|volcano|environment)\b"
@@ -134,7 +135,7 @@ def _check_tail(launch: Launch, tail: Statement, draft: Draft) -> None:
     if others := tail.programs - _TALK - {"tee", "ts", "sleep", "exit", "true"}:
         raise Unsplittable(f"its result goes on to {listing(sorted(others))}")
     line = launch.command.script[launch.command.start : launch.command.end]
-    if re.search(r"\s<(?!\()", re.sub(r"'[^']*'|\"[^\"]*\"", "", line)) or tail.text.lstrip().startswith("<<"):
+    if re.search(r"\s<(?!\()", shell.without_quoted(line)) or tail.text.lstrip().startswith("<<"):
         raise Unsplittable("its input is redirected")
     if _writes(tail):
         raise Unsplittable("a file is written after it")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
+from rankup.base import shell
 from rankup.inputs.importer import marks
 from rankup.inputs.importer.draft import Draft, count
 from rankup.inputs.importer.gang import Gang
@@ -33,7 +34,9 @@ def renames(gang: Gang, draft: Draft, launched: bool) -> Renames:
 
 def renamed(text: str, names: Renames, skip_quoted: bool = False) -> str:
     """Single-quoted text in a rank's command is for the rank's own shell, and keeps its meaning."""
-    pattern = _REFERENCE + "|'[^']*'" * (skip_quoted and not text.startswith('"'))
+    pattern = _REFERENCE
+    if skip_quoted and not text.startswith('"'):
+        pattern += "|'[^']*'"
     return re.sub(pattern, lambda it: it[1] + names.get(it[2], it[2]) if it[1] else it[0], text)
 
 
@@ -57,11 +60,10 @@ def command(words: list[Word], gang: Gang, names: Renames) -> str | list[str]:
     if len(line) > _WIDTH:
         line = re.sub(r'\0(?="?--)', " \\\\\n  ", "\0".join(pieces)).replace("\0", " ")
     if any(_expands(word) and _BASH_ONLY.search(word.raw) for word in words):
-        return ["bash", "-c", "python3 " * texts[0].endswith(".py") + line]
+        return ["bash", "-c", f"python3 {line}" if texts[0].endswith(".py") else line]
     return line
 
 
 def _expands(word: Word) -> bool:
     """A placeholder counts: envsubst pasted its value into the script, where it may be several words."""
-    unquoted = re.sub(r"""("(?:[^"\\]|\\.)*")|'[^']*'""", lambda it: it[1] or "", word.raw)
-    return word.shell and bool(re.search(r"[$`*?~{\[\ufdd0]", unquoted))
+    return word.shell and bool(re.search(r"[$`*?~{\[\ufdd0]", shell.without_single_quoted(word.raw)))

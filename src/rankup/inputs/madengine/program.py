@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rankup.base import shell
 from rankup.inputs.madengine import tables
 from rankup.inputs.madengine.keys import Draft, Section
 from rankup.inputs.madengine.marks import MODEL_LINE, ROW_LINE
@@ -43,7 +44,7 @@ class Program:
     @property
     def per_node(self) -> bool:
         """Whether it starts its own ranks."""
-        scripts = self.words[:2] if posixpath.basename(self.words[0]) in ("sh", "bash") else self.words[:1]
+        scripts = self.words[:2] if shell.program_name(self.words[0]) in shell.SHELLS else self.words[:1]
         return scripts[-1].endswith(".sh") or any("MAD_MULTI_NODE_RUNNER" in word for word in self.words)
 
 
@@ -67,8 +68,9 @@ def from_model(model: Section, folder: Path) -> Program | None:
 
 def from_command(command: Sequence[str]) -> Program:
     """A command given by hand. If its script is a file below the current folder, that folder is shipped."""
-    scripts = (word for word in command[:3] if word.endswith((".py", ".sh")) and not word.startswith(("/", "..")))
-    return Program(list(command), code=Path.cwd() if any(map(os.path.isfile, scripts)) else None)
+    script = shell.script_among(shell.first_words(command))
+    is_local = script is not None and not script.startswith(("/", "..")) and os.path.isfile(script)
+    return Program(list(command), code=Path.cwd() if is_local else None)
 
 
 def read_program(top: Section, model: Section, program: Program | None, shape: Shape, about: dict[str, str]) -> None:
@@ -114,7 +116,7 @@ def _command(program: Program, per_node: bool, after: list[str]) -> str | list[s
         words.insert(0, "bash")
     elif len(words) == 1 and "MAD_MULTI_NODE_RUNNER" in words[0]:
         words = ["sh", "-c", *words]
-    if len(words) > 1 and words[0] in ("sh", "bash") and words[1].endswith(".sh") and "/" in words[1]:
+    if len(words) > 1 and words[0] in shell.SHELLS and words[1].endswith(".sh") and "/" in words[1]:
         folder, words[1] = posixpath.split(words[1])
         start.append(f"cd {shlex.quote(folder)} || exit")
     line = " ".join(word if _RUNNER_WORD.fullmatch(word) else shlex.quote(word) for word in words)

@@ -11,8 +11,8 @@ from rankup.inputs.workload.container import Container, Mount, Setting, forwarde
 from rankup.inputs.workload.launch import Launch, Option
 from rankup.inputs.workload.model import Manifest, Role, Workload
 from rankup.inputs.workload.reader import parse
-from rankup.inputs.workload.shell import Command, Word
 from rankup.inputs.workload.value import Source, Value
+from rankup.inputs.workload.word import Command, Word
 
 __all__ = [
     "Command",

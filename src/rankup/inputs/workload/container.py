@@ -6,10 +6,11 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from rankup.inputs.workload import launch, placeholders, shell
+from rankup.base import shell
+from rankup.inputs.workload import launch, placeholders
 from rankup.inputs.workload.launch import Launch
-from rankup.inputs.workload.shell import Command, Word
 from rankup.inputs.workload.value import Value, whole
+from rankup.inputs.workload.word import Command, Word
 
 ACCELERATOR = re.compile(
     r"(nvidia|amd)\.com/(gpu|mig-.*)|aws\.amazon\.com/neuron(core|device)?|habana\.ai/gaudi|google\.com/tpu"

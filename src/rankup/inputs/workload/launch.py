@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from rankup.inputs.workload import shell
-from rankup.inputs.workload.shell import Command, Word
+from rankup.base import shell
+from rankup.inputs.workload.word import Command, Word
 
 Lookup = Callable[[str], Word | None]
 
@@ -84,16 +84,6 @@ _GRAMMARS = {
     "horovodrun": _HOROVODRUN,
     "accelerate": _ACCELERATE,
 }
-_PROGRAMS = {name: name for name in _GRAMMARS} | dict.fromkeys(
-    ("mpiexec", "orterun", "mpiexec.hydra", "mpirun.openmpi", "mpiexec.openmpi"), "mpirun"
-)
-_MODULES = {
-    "torch.distributed.run": "torchrun",
-    "torch.distributed.launch": "torchrun",
-    "torchelastic.distributed.launch": "torchrun",
-    "deepspeed.launcher.runner": "deepspeed",
-}
-_WRAPPERS = frozenset({"exec", "eval", "env", "nohup", "stdbuf", "tini", "dumb-init", "timeout", "time", "uv", "sudo"})
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?:\[[@*]\])?\}|\((\w+)\))")
 _OPTION_LIST = re.compile(r"ARG|FLAG|OPT|PARAM|VARS|ENV", re.IGNORECASE)
 
@@ -140,41 +130,18 @@ class Launch:
 
 def find(command: Command, lookup: Lookup, nested: bool = False) -> Launch | None:
     """The launcher that this command starts, if any. `lookup` gives the value of `$DISTRIBUTED_ARGS`."""
-    located = _locate(command.words)
-    if located is None:
+    found = shell.launcher_at([word.text for word in command.words])
+    if found is None:
         return None
-    launcher, index = located
-    launch = Launch(launcher, command.words[index], command, command.words[:index])
-    rest = command.words[index + 1 :]
-    if launcher == "accelerate":
-        if not rest or rest[0].text != "launch":
-            return None
-        rest = rest[1:]
+    launch = Launch(found.family, command.words[found.word], command, command.words[: found.word])
+    rest = command.words[found.arguments :]
     launch.program = _read_options(launch, rest, lookup)
     if not launch.program and not launch.unread:
-        return None  # `mpirun --version`
+        return None  # it has options, but nothing to start
     launch.rank_commands = shell.commands(launch.program)
     if not nested:
         launch.inner = next(filter(None, (find(each, lookup, True) for each in launch.rank_commands)), None)
     return launch
-
-
-def _locate(words: list[Word]) -> tuple[str, int] | None:
-    wrapped = False
-    for index, word in enumerate(words[:8]):
-        name = word.text.rpartition("/")[2]
-        if name in _PROGRAMS:
-            return _PROGRAMS[name], index
-        if name.startswith("python"):
-            for at in range(index + 1, min(index + 4, len(words) - 1)):
-                if words[at].text == "-m" and words[at + 1].text in _MODULES:
-                    return _MODULES[words[at + 1].text], at + 1
-            return None
-        if name in _WRAPPERS or "entrypoint" in name:
-            wrapped = True
-        elif not (wrapped and (name == "run" or "=" in word.text or re.match(r"[-\d]", word.text))):
-            return None
-    return None
 
 
 def _read_options(launch: Launch, words: list[Word], lookup: Lookup) -> list[Word]:

@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 
 from rankup.base.catalog import variables
+from rankup.base.shell import SHELLS
 from rankup.inputs.linter import edits
 from rankup.inputs.linter.model import Edit, Fix
 from rankup.inputs.linter.registry import Hit, rule
 from rankup.inputs.linter.subject import Subject
 from rankup.inputs.workload import Container, Setting, Word, forwarded
 from rankup.inputs.workload.placeholders import REFERENCE, is_run_time, references
-from rankup.inputs.workload.shell import SHELLS
 
 _KUBERNETES = re.compile(r"\$\$|\$\(([A-Za-z_]\w*)\)")
 _INJECTED = re.compile(r"OMPI_(COMM_|MCA_orte_)|PMIX?_RANK$|PET_NODE_RANK$|JOB_COMPLETION_INDEX$")
