@@ -6,6 +6,7 @@ import pytest
 
 import rankup
 from rankup import kinds
+from rankup.runs.cluster import Workload
 from support import testbed as testbeds
 from support.cluster import IMAGE, Cluster, until
 from support.jobs import leftovers
@@ -51,7 +52,7 @@ def test_submit_follow_stop_and_remove(own_cluster, shared, kind, tmp_path):
         "patch", fresh, row.resource.plural, "a", "--subresource=status", "--type=merge", "-p", json.dumps(patch)
     )
     stopping.stop()
-    assert row.suspended(cluster.get(row.resource.plural, "b", fresh))
+    assert row.suspended(Workload(cluster.get(row.resource.plural, "b", fresh)))
     assert [(one.state, one.kind) for one in rankup.ls(**user)] == [("succeeded", kind), ("stopped", kind)]
 
     finishing.remove()

@@ -1,6 +1,7 @@
 import pytest
 
-from rankup.backends.kubernetes import fit
+from rankup.backends.kubernetes import room
+from rankup.runs.cluster import Node, PodSpec, fit
 
 GPU = "nvidia.com/gpu"
 TAINT = {"key": GPU, "value": "present", "effect": "NoSchedule"}
@@ -49,11 +50,11 @@ CASES = {
 
 @pytest.mark.parametrize(("pod", "host", "reason"), CASES.values(), ids=CASES)
 def test_misfit(pod, host, reason):
-    assert fit.misfit(pod, host) == reason
+    assert fit.misfit(PodSpec(pod), Node(host)) == reason
 
 
 @pytest.mark.parametrize(("hard", "used", "verdicts"), [(16, 0, []), (16, 1, ["warning"]), (15, 0, ["error"])])
 def test_a_quota_must_hold_the_whole_gang(hard, used, verdicts):
     key = f"requests.{GPU}"
     quota = {"metadata": {"name": "q"}, "spec": {"hard": {key: str(hard)}}, "status": {"used": {key: str(used)}}}
-    assert [problem.severity for problem in fit.check_quotas(spec(), 2, [quota])] == verdicts
+    assert [problem.severity for problem in room.check_quotas(PodSpec(spec()), 2, [room.Quota(quota)])] == verdicts

@@ -4,6 +4,7 @@ import pytest
 
 from rankup.backends.kubernetes.logs import _Source
 from rankup.base.formats.terminal import safe
+from rankup.runs.cluster import Pod
 
 CASES = {
     "plain": (b"[rank12]: step 1\tloss 2", True),
@@ -23,7 +24,7 @@ CASES = {
 @pytest.mark.parametrize(("line", "whole"), CASES.values(), ids=CASES)
 def test_only_what_parsing_would_leave_alone_comes_as_text(line, whole):
     block = b"".join(b"2026-01-01T00:00:00.1Z " + each + b"\n" for each in (b"[rank1]: a", line, b"[rank1]: b"))
-    source = _Source({"metadata": {"name": "p"}}, 0, from_start=False)
+    source = _Source(Pod({"metadata": {"name": "p"}, "spec": {"containers": [{"name": "main"}]}}), from_start=False)
     parsed = list(source.lines(block))
     expected = ["".join(f"{safe(str(each))}\n" for each in parsed)] if whole else parsed
     assert list(source.text_or_lines(block)) == expected

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rankup.backends.kubernetes import pods
 from rankup.backends.kubernetes.state import Snapshot, status
 from rankup.runs import Record
+from rankup.runs.cluster import Event, Pod, View, Workload
 
 EARLY, LATE = "2026-01-01T00:00:01Z", "2026-01-01T00:00:09Z"
 RUNNING = {"running": {"startedAt": EARLY}}
@@ -33,8 +33,9 @@ def pod(name, state, made=EARLY, env=None, **more):
 
 def judge(*gang, workload=None, events=(), created=EARLY, **record):
     anchor = {"metadata": {"name": "r", "creationTimestamp": created}}
-    workload = {"kind": "Job", "metadata": {}, "status": {"active": 1}} | workload if workload is not False else None
-    return status(Snapshot("r", Record(**{"nodes": 2} | record), anchor, workload, list(gang), list(events)))
+    job = None if workload is False else Workload({"kind": "Job", "status": {"active": 1}} | workload)
+    pods, warnings = [Pod(each) for each in gang], [Event(each) for each in events]
+    return status(Snapshot("r", Record(**{"nodes": 2} | record), View(anchor), job, pods, warnings))
 
 
 def condition(name):
@@ -121,6 +122,6 @@ PULLS = {
 
 @pytest.mark.parametrize(("answer", "final"), PULLS.items())
 def test_only_a_registrys_no_ends_the_wait_for_an_image(answer, final):
-    waiting = pod("r-0", {"waiting": {"reason": "ErrImagePull", "message": answer}})
-    assert (pods.unpullable(waiting) is not None) == final
-    assert answer.removeprefix("repo/x:1: ") in pods.node_status(waiting).message
+    waiting = Pod(pod("r-0", {"waiting": {"reason": "ErrImagePull", "message": answer}}))
+    assert (waiting.missing_image is not None) == final
+    assert answer.removeprefix("repo/x:1: ") in waiting.node_status.message

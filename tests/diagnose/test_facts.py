@@ -2,9 +2,10 @@
 
 import pytest
 
+from rankup.runs.cluster import Node, Pod, View, Workload
+from rankup.runs.facts import Facts
 from rankup.tools.diagnose import stacks
 from rankup.tools.diagnose.analysis import diagnose
-from rankup.tools.diagnose.facts import Facts
 from rankup.tools.diagnose.findings import Findings
 
 TORCH = "/venv/site-packages/torch"
@@ -66,15 +67,13 @@ def pod(index, reason="Error", code=1, **status):
 
 
 def node(index, kind, status, message):
-    return {
-        "metadata": {"name": f"gpu-{index}"},
-        "status": {"conditions": [{"type": kind, "status": status, "message": message}]},
-    }
+    condition = {"type": kind, "status": status, "message": message}
+    return Node({"metadata": {"name": f"gpu-{index}"}, "status": {"conditions": [condition]}})
 
 
 def dead(second, **more):
     places = {"hosts": {"a-0": "gpu-0", "a-1": "gpu-1"}, "indexes": {"a-0": 0, "a-1": 1}}
-    return diagnose(Findings(), Facts("failed", pods=[pod(0), second], **places, **more))
+    return diagnose(Findings(), Facts("failed", pods=[Pod(pod(0)), Pod(second)], **places, **more))
 
 
 TAKEN = {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}]}
@@ -113,5 +112,5 @@ def test_a_queue_gives_its_own_reason():
     condition = {"type": "QuotaReserved", "status": "False", "message": reason}
     job = {"kind": "Job", "metadata": {"name": "a"}, "spec": {"suspend": True}}
     entry = {"kind": "Workload", "metadata": {"name": "job-a"}, "status": {"conditions": [condition]}}
-    found = diagnose(Findings(), Facts("queued", workload=job, admissions=[entry]))
+    found = diagnose(Findings(), Facts("queued", workload=Workload(job), admissions=[View(entry)]))
     assert (found.cause, found.evidence[0].text) == ("queue-waiting", reason)

@@ -9,6 +9,7 @@ from rankup import kinds
 from rankup.base.errors import SpecError
 from rankup.base.formats import yamlio
 from rankup.plan import build
+from rankup.runs.cluster import Workload
 from support import rendering
 from support.rendering import pod, render, templates, variables
 from support.testbed import run
@@ -133,7 +134,7 @@ def test_a_launcher_pod_takes_no_devices_and_no_sidecars():
 def test_kueue_gets_the_top_level_object_and_the_pods_topology(kind):
     objects = render(kind=kind, launcher="mpirun", queue="team", topology="rack")
     assert objects[-1]["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "team"
-    assert not kinds.find(kind).suspended(objects[-1])
+    assert not kinds.find(kind).suspended(Workload(objects[-1]))
     metadata = templates(objects)[-1]["metadata"]
     assert "kueue.x-k8s.io/queue-name" not in metadata["labels"]
     assert metadata["annotations"]["kueue.x-k8s.io/podset-required-topology"] == "rack"
@@ -208,9 +209,9 @@ ENDINGS = {"job": "Complete", "jobset": "Completed", "trainjob": "Complete", "mp
 @pytest.mark.parametrize(("kind", "success"), ENDINGS.items())
 def test_a_row_reads_and_suspends_its_workload(kind, success):
     def outcome(name, status="True"):
-        return row.outcome({"status": {"conditions": [{"type": name, "status": status, "reason": "R"}]}})
+        return row.outcome(Workload({"status": {"conditions": [{"type": name, "status": status, "reason": "R"}]}}))
 
     row = kinds.find(kind)
     assert (outcome(success), outcome("Failed")) == (("succeeded", "R"), ("failed", "R"))
-    assert outcome("Failed", "False") is outcome("Created") is row.outcome({}) is None
-    assert row.suspended(row.suspend_patch())
+    assert outcome("Failed", "False") is outcome("Created") is row.outcome(Workload({})) is None
+    assert row.suspended(Workload(row.suspend_patch()))

@@ -5,9 +5,9 @@ import re
 import pytest
 
 from rankup import kinds
-from rankup.backends.kubernetes.pods import last_event, node_index
 from rankup.kinds import keys
 from rankup.plan import build
+from rankup.runs.cluster import Pod
 from support import operators, rendering
 from support.cluster import until
 from support.testbed import run
@@ -89,7 +89,7 @@ def test_the_pods_reach_the_right_sum(cluster, fields):
     logs = "\n".join(each["log"] for each in pods)
     assert {each["status"]["phase"] for each in pods} == {"Succeeded"}, logs
     ranks = plan.nodes * plan.procs
-    nodes = {node_index(each): each for each in pods if node_index(each) >= 0}
+    nodes = {Pod(each).index: each for each in pods if Pod(each).index >= 0}
     assert sorted(nodes) == list(range(plan.nodes))
     assert len({each["spec"]["nodeName"] for each in nodes.values()}) == plan.nodes
     for index, each in nodes.items():
@@ -129,7 +129,7 @@ def test_a_failed_rank_ends_every_pod_of_an_mpijob(cluster):
     command = "[ $RANK != 1 ] || exit 7; exec sleep 600"
     start(cluster, kind="mpijob", launcher="mpirun", retries=1, command=command)
     for pod in rendering.ended(cluster, "sum", 3):
-        event = last_event(pod)
+        event = Pod(pod).last_event
         assert (event["state"], event["rank"], event["code"], event["attempt"]) == ("failed", 1, 7, 1), pod["log"]
 
 
@@ -138,4 +138,4 @@ def test_plain_pods_do_not_wait_for_a_lost_one(cluster):
     until(lambda: "up\n" in cluster.kubectl("logs", "sum-1", check=False).stdout, "the ranks to start")
     cluster.kubectl("delete", "pod", "sum-1")
     (left,) = rendering.ended(cluster, "sum", 1)
-    assert last_event(left)["state"] == "failed", left["log"]
+    assert Pod(left).last_event["state"] == "failed", left["log"]

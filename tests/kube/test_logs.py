@@ -8,6 +8,7 @@ import pytest
 
 from rankup.backends import kube
 from rankup.backends.kubernetes.logs import LogFollower, read_logs
+from rankup.runs.cluster import Pod
 from support.cluster import until
 from support.pods import pod, wait_for_phase
 
@@ -44,7 +45,7 @@ class Following:
         self.watch, self.follower, self.lines = watch, follower, []
 
     def pump(self):
-        self.follower.track(self.watch.snapshot())
+        self.follower.track(map(Pod, self.watch.snapshot()))
         self.lines += self.follower.read(0.1)
 
     def until(self, condition):
@@ -76,14 +77,14 @@ def following(cluster, proxy=None, **options):
     with (
         kube.connect(kubeconfig) as client,
         client.watch(kube.PODS) as watch,
-        LogFollower(client, lambda pod: 0, **options) as follower,
+        LogFollower(client, **options) as follower,
     ):
         yield Following(watch, follower)
 
 
 def static(cluster, **options):
     with kube.connect(cluster.kubeconfig) as client:
-        return list(read_logs(client, client.list(kube.PODS), lambda pod: 0, **options))
+        return list(read_logs(client, map(Pod, client.list(kube.PODS)), **options))
 
 
 @pytest.mark.parametrize("outage", [1, pytest.param(60, marks=pytest.mark.slow)])

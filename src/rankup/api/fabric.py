@@ -15,6 +15,7 @@ from rankup.backends.kubernetes.run import KubernetesRun
 from rankup.backends.local import fit
 from rankup.base.errors import ClusterError, InputError
 from rankup.runs import Run
+from rankup.runs.cluster import Node
 from rankup.spec.model import Job
 from rankup.tools.fabrictest import baselines, fleet, jobs
 from rankup.tools.fabrictest.hunt import Hunt, hunt
@@ -140,17 +141,16 @@ def _choose(
     client: kube.Client, test: jobs.Test, only: Sequence[str], limit: int | None, progress: Progress
 ) -> fleet.Fleet:
     try:
-        nodes = client.list(kube.NODES)
+        nodes = [Node(node) for node in client.list(kube.NODES)]
     except kube.Forbidden as error:
         raise ClusterError(f"the search must list the nodes: {error.message}", "ask for that right") from error
     try:
-        held = room.held(client.list(kube.PODS, fields=room.HOLDING, all_namespaces=True))
+        held = room.held(client, all_namespaces=True)
     except kube.Forbidden:
         progress("you may not list other namespaces' pods, so a busy node costs a minute to recognise")
-        held = room.held(client.list(kube.PODS, fields=room.HOLDING))
+        held = room.held(client, all_namespaces=False)
     # A search replaces the pod's node affinity with the pair's names, so the job's own is applied here.
-    templates = objects.templates(kinds.manifests(test.plan, None))
-    spec = next(each["spec"] for each in templates if objects.label(each, objects.ROLE) != "launcher")
+    spec = objects.node_spec(kinds.manifests(test.plan, None))
     return fleet.choose(test.plan, spec, nodes, held, only, limit)
 
 

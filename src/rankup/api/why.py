@@ -13,10 +13,12 @@ from typing import IO, TYPE_CHECKING
 
 from rankup.base.errors import InputError
 from rankup.runs import Run, Status
+from rankup.runs.cluster import Workload
+from rankup.runs.cluster.labels import RUN_LABEL
+from rankup.runs.facts import Facts
 from rankup.runs.lines import EVENT_PREFIX
 from rankup.tools.diagnose import Diagnosis
 from rankup.tools.diagnose.analysis import diagnose, diagnose_logs
-from rankup.tools.diagnose.facts import Facts, name_of
 from rankup.tools.diagnose.saved import SavedLogs
 from rankup.tools.diagnose.scan import Scanner
 
@@ -64,15 +66,15 @@ def _why_named(
 ) -> Diagnosis:
     from rankup.api.runs import attach
     from rankup.backends import kube
-    from rankup.backends.kubernetes import foreign, objects
+    from rankup.backends.kubernetes import foreign
 
     if kind := foreign.kind_of(name):
         with kube.connect(kubeconfig, context, namespace) as client:
             workload, pods = foreign.find(client, name)
-            name = objects.label(workload, objects.RUN)
+            name = workload.label(RUN_LABEL)
             if not name or kind == "pod":
                 state, message = foreign.state_of(workload, pods)
-                return _why_foreign(client, Facts(state, message, workload=workload, pods=pods))
+                return _why_foreign(client, workload, Facts(state, message, workload=workload, pods=pods))
     elif not _RUN.fullmatch(name):
         kinds = ", ".join(foreign.KINDS)
         raise InputError(
@@ -83,12 +85,13 @@ def _why_named(
         return _why_run(run)
 
 
-def _why_foreign(client: Client, facts: Facts) -> Diagnosis:
+def _why_foreign(client: Client, workload: Workload, facts: Facts) -> Diagnosis:
     from rankup.backends.kubernetes import evidence
 
-    scanner, metadata = Scanner(), (facts.workload or {})["metadata"]
-    evidence.add_objects(client, metadata["name"], facts, metadata["creationTimestamp"])
-    evidence.scan_logs(client, facts, scanner, supervised=False)
+    scanner = Scanner()
+    evidence.add_objects(client, workload.name, facts, workload.created)
+    for log in evidence.logs(client, facts, supervised=False):
+        scanner.scan(log.source, log.chunks, log.pod)
     if facts.state == "running":
         facts.notes.append("Stacks can be taken only in runs that rankup started, so a hang would not show.")
     return diagnose(scanner.findings, facts)
@@ -114,17 +117,18 @@ def _as_saved(run: Run) -> Iterable[bytes]:
 
 
 def _why_cluster_run(run: KubernetesRun) -> Diagnosis:
-    from rankup.backends.kubernetes import evidence, objects, pods, state
+    from rankup.backends.kubernetes import evidence, state
 
     snapshot = run.snapshot()
     facts, scanner = _facts(run, state.status(snapshot)), Scanner()
     facts.workload, facts.nodes_wanted = snapshot.workload, snapshot.size
-    facts.released = bool(objects.annotation(snapshot.anchor, objects.ENDED))
+    facts.released = bool(snapshot.ended)
     facts.pods = snapshot.gang or snapshot.pods
-    facts.indexes = {name_of(pod): pods.node_index(pod) for pod in snapshot.gang}
+    facts.indexes = {pod.name: pod.index for pod in snapshot.gang}
     evidence.add_objects(run.client, run.id, facts, snapshot.created or "")
     _sample_stacks(run, facts, lambda: evidence.last_lines(run.client, facts))
-    evidence.scan_logs(run.client, facts, scanner, run.record.supervised)
+    for log in evidence.logs(run.client, facts, run.record.supervised):
+        scanner.scan(log.source, log.chunks, log.pod)
     return diagnose(scanner.findings, facts)
 
 

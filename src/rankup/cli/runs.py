@@ -199,11 +199,11 @@ def rm(references: tuple[str, ...], output_format: str, **cluster: Any) -> None:
       rankup rm gpt-x7k2p
     """
     from rankup.api.runs import attach
-    from rankup.backends.kubernetes.objects import annotation
 
     found = [attach(reference, unique=True, **cluster) for reference in references]
     for run in found:
-        release = annotation(run.snapshot().first, "meta.helm.sh/release-name")
+        first = run.snapshot().first
+        release = first.annotation("meta.helm.sh/release-name") if first else ""
         run.remove()
         if output_format == "text":
             click.echo(f"{run.id} removed")

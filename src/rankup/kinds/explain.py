@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from rankup.kinds import objects, placement
+from rankup.kinds import placement
 from rankup.kinds.emit import Path
-from rankup.kinds.model import MANAGED_BY, RECORD, RUN_LABEL
 from rankup.plan.model import CODE_DIR, FILES_DIR, SCRATCH_DIR, SSH_DIR, Mount, Plan, Setting
+from rankup.runs.cluster.labels import KUEUE_QUEUE, MANAGED_BY, RECORD, RUN_LABEL
 
 # Keys that mean one thing wherever they stand, each with its origin and reason.
 _FIELDS = {
@@ -34,7 +34,7 @@ _FIELDS = {
     "schedulerName": ("job `queue`", "Volcano places all pods or none"),
     "schedulingPolicy": ("job `queue`", "read by an operator that was started with its gang flag"),
     "minMember": ("job `queue`", "no pod starts until all can"),
-    objects.KUEUE_QUEUE: ("job `queue`", "Kueue holds the workload until its quota is free"),
+    KUEUE_QUEUE: ("job `queue`", "Kueue holds the workload until its quota is free"),
     placement.VOLCANO_GROUP: ("job `queue`", "joins the PodGroup"),
     placement.KUEUE_TOPOLOGY: ("job `topology`", "Kueue admits the pods into one domain"),
     "slotsPerWorker": ("launcher", "processes that MPI starts on each node"),

@@ -17,9 +17,9 @@ from rankup import kinds
 from rankup.base.errors import SpecError
 from rankup.base.formats.names import MAX_ID
 from rankup.kinds import emit, keys, pod
-from rankup.kinds.model import RECORD
 from rankup.plan import build
 from rankup.plan.model import Object, Plan
+from rankup.runs.cluster.labels import RECORD
 from rankup.spec.model import MAX_NODES, Job
 
 RELEASE = "rankup-release-name"  # the run id under which a chart is planned; the template fills the real one in

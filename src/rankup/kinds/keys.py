@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import shlex
 
-from rankup.kinds.model import MANAGED_BY, RUN_LABEL
 from rankup.plan.model import Plan
+from rankup.runs.cluster.labels import MANAGED_BY, RUN_LABEL
 
 
 def recipe(plan: Plan, ssh: bool, namespace: str | None) -> list[str]:

@@ -8,14 +8,8 @@ from typing import Literal
 
 from rankup.base.errors import Problem
 from rankup.plan.model import Mount, Object, Plan
+from rankup.runs.cluster import Workload, dig
 
-MANAGED_BY = "app.kubernetes.io/managed-by"
-RUN_LABEL = "rankup.dev/run"
-NAME_LABEL = "rankup.dev/name"
-FORMAT_LABEL = "rankup.dev/format"
-ROLE_LABEL = "rankup.dev/role"  # "launcher", on a pod that holds no ranks
-NODE_LABEL = "rankup.dev/node"  # the node's index, where no controller labels it
-RECORD = "rankup.dev/run-record"
 MAIN = "main"
 
 
@@ -47,24 +41,18 @@ class Kind:
     recreates: bool = False  # whether its controller can restart a gang that has no supervisor
     check: Callable[[Plan], Iterable[Problem]] = _no_problems  # errors for what cannot work, and warnings
 
-    def outcome(self, workload: Object) -> tuple[Literal["succeeded", "failed"], str] | None:
+    def outcome(self, workload: Workload) -> tuple[Literal["succeeded", "failed"], str] | None:
         """How the controller says that the workload ended, and its message; None until it has."""
-        for condition in (workload.get("status") or {}).get("conditions") or ():
-            if self.succeeded and condition.get("status") == "True":
-                message = str(condition.get("message") or condition.get("reason") or "")
-                if condition.get("type") == self.succeeded:
-                    return "succeeded", message
-                if condition.get("type") == "Failed":
-                    return "failed", message
-        return None
+        closing = workload.first_true(self.succeeded, "Failed") if self.succeeded else None
+        if closing is None:
+            return None
+        message = closing.message or closing.reason
+        return ("failed", message) if closing.type == "Failed" else ("succeeded", message)
 
-    def suspended(self, workload: Object) -> bool:
-        """Whether a queue or a user holds the workload back."""
-        if not self.suspend:
-            return bool(workload.get("spec", {}).get("schedulingGates"))
-        for key in self.suspend[:-1]:
-            workload = workload.get(key) or {}
-        return bool(workload.get(self.suspend[-1]))
+    def suspended(self, workload: Workload) -> bool:
+        """Whether a queue or a user holds the workload back. A bare pod is held by a scheduling gate."""
+        field = self.suspend or ("spec", "schedulingGates")
+        return bool(dig(workload.raw, *field))
 
     def suspend_patch(self) -> Object | None:
         """The merge patch that suspends the workload, or None where the pods must be deleted instead."""

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from rankup.base.errors import Problem
 from rankup.kinds import objects, placement, pod
-from rankup.kinds.model import ROLE_LABEL, Kind, Resource
+from rankup.kinds.model import Kind, Resource
 from rankup.plan.model import Mount, Object, Plan, Setting
+from rankup.runs.cluster.labels import ROLE_LABEL
 
 MPI_JOB = Resource("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import base64
 
-from rankup.kinds.model import FORMAT_LABEL, MANAGED_BY, NAME_LABEL, RECORD, RUN_LABEL, Resource
+from rankup.kinds.model import Resource
 from rankup.plan import code as packing
 from rankup.plan.model import CODE_DIR, Mount, Object, Plan
 from rankup.runs import FORMAT
+from rankup.runs.cluster.labels import FORMAT_LABEL, KUEUE_QUEUE, MANAGED_BY, NAME_LABEL, RECORD, RUN_LABEL
 
 CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")
 SERVICE = Resource("v1", "Service", "services")
-KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 
 
 def labels(plan: Plan) -> dict[str, str]:

@@ -6,8 +6,9 @@ from typing import Any
 
 from rankup.base.errors import SpecError
 from rankup.kinds import objects
-from rankup.kinds.model import ROLE_LABEL, RUN_LABEL, Resource
+from rankup.kinds.model import Resource
 from rankup.plan.model import Object, Plan
+from rankup.runs.cluster.labels import ROLE_LABEL, RUN_LABEL
 
 POD_GROUP = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")
 VOLCANO_GROUP = "scheduling.k8s.io/group-name"

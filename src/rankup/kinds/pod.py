@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 
 from rankup.base.errors import SpecError
 from rankup.kinds import objects, patch, placement
-from rankup.kinds.model import MAIN, ROLE_LABEL
+from rankup.kinds.model import MAIN
 from rankup.plan.model import FILES_DIR, SCRATCH_DIR, SSH_DIR, Mount, Object, Plan, Setting
+from rankup.runs.cluster.labels import ROLE_LABEL
 
 # mpirun and the lead's supervisor; no limit, because both grow with the number of nodes.
 _LAUNCHER_REQUESTS = {"cpu": "500m", "memory": "512Mi"}

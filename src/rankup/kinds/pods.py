@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from rankup.base.errors import Problem
 from rankup.kinds import objects, placement, pod
-from rankup.kinds.model import NODE_LABEL, Kind, Resource
+from rankup.kinds.model import Kind, Resource
 from rankup.plan.model import Mount, Object, Plan, Setting
+from rankup.runs.cluster.labels import KUEUE_QUEUE, NODE_LABEL
 
 POD = Resource("v1", "Pod", "pods")
 _KUEUE = "kueue.x-k8s.io/"
@@ -20,7 +21,7 @@ def build(plan: Plan, code: Mount | None) -> list[Object]:
     queue = plan.job.queue.kueue if plan.job.queue else None
     if queue:
         metadata = template["metadata"]
-        metadata["labels"] |= {objects.KUEUE_QUEUE: queue, _KUEUE + "pod-group-name": plan.id}
+        metadata["labels"] |= {KUEUE_QUEUE: queue, _KUEUE + "pod-group-name": plan.id}
         # Without the second, Kueue keeps the quota of a failed group for replacements that never come.
         metadata.setdefault("annotations", {}).update(
             {_KUEUE + "pod-group-total-count": str(plan.nodes), _KUEUE + "retriable-in-group": "false"}

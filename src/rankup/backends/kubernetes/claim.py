@@ -2,24 +2,25 @@
 
 import json
 
-from rankup.backends.kube import CLAIMS, Client, Object
+from rankup.backends.kube import CLAIMS, Client
 from rankup.backends.kubernetes import errand, objects
-from rankup.backends.kubernetes.objects import annotation
 from rankup.backends.kubernetes.state import Snapshot
 from rankup.base.errors import ClusterError
 from rankup.base.formats import names
 from rankup.plan import code
+from rankup.runs.cluster import Pod, View
+from rankup.runs.cluster.labels import ROLE_LABEL
 
 _MOUNT = "/claim"
 
 
-def courier(template: Object, claim: str) -> str:
+def courier(template: Pod, claim: str) -> str:
     """The spec of a pod that mounts the claim, as JSON. The anchor keeps it, for `rm` to use again."""
     volume = {"name": "claim", "persistentVolumeClaim": {"claimName": claim}}
     return json.dumps(errand.spec(template, volume, {"name": "claim", "mountPath": _MOUNT}), separators=(",", ":"))
 
 
-def upload(client: Client, anchor: Object, archive: bytes) -> None:
+def upload(client: Client, anchor: View, archive: bytes) -> None:
     """Write the archive where the run's pods will mount it."""
     # `head` stops by itself: clusters before 1.30 cannot say that the input has ended.
     script = 'mkdir -p "$1" && cd "$1" && head -c "$2" >part && [ $(wc -c <part) -eq "$2" ] && mv part "$3"'
@@ -28,11 +29,11 @@ def upload(client: Client, anchor: Object, archive: bytes) -> None:
 
 def erase(client: Client, found: Snapshot) -> None:
     """Delete the run's archive, if it has one and the claim still exists."""
-    if not (found.anchor and (spec := annotation(found.anchor, objects.CODE_CLAIM))):
+    if not (found.anchor and (spec := found.anchor.annotation(objects.CODE_CLAIM))):
         return
     name = json.loads(spec)["volumes"][0]["persistentVolumeClaim"]["claimName"]
     held = client.find(CLAIMS, name)
-    if held is None or held["metadata"].get("deletionTimestamp"):
+    if held is None or View(held).is_deleting:
         return
     try:
         _run(client, found.anchor, 'rm -rf "$1" && { rmdir "${1%/*}" || true; }', [], None)
@@ -43,11 +44,11 @@ def erase(client: Client, found: Snapshot) -> None:
         ) from error
 
 
-def _run(client: Client, anchor: Object, script: str, arguments: list[str], stdin: bytes | None) -> None:
-    run_id = anchor["metadata"]["name"]
-    labels = objects.identity(anchor) | {objects.ROLE: "code"}
+def _run(client: Client, anchor: View, script: str, arguments: list[str], stdin: bytes | None) -> None:
+    run_id = anchor.name
+    labels = objects.identity(anchor) | {ROLE_LABEL: "code"}
     metadata = {"name": names.new_id(f"{run_id}-code"), "labels": labels, "ownerReferences": [objects.owner(anchor)]}
-    spec = json.loads(annotation(anchor, objects.CODE_CLAIM))
+    spec = json.loads(anchor.annotation(objects.CODE_CLAIM))
     with errand.running(client, metadata, spec, "copies `code:` to its claim") as pod:
         command = ["sh", "-c", script, "sh", f"{_MOUNT}/{code.claim_folder(run_id)}", *arguments]
         result = client.exec(pod, command, container=errand.CONTAINER, stdin=stdin, timeout=errand.LIFETIME_SECONDS)

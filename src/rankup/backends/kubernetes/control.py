@@ -20,17 +20,14 @@ from rankup.backends.kube import (
     Forbidden,
     Invalid,
     NotFound,
-    Object,
     Resource,
 )
-from rankup.backends.kubernetes import claim, objects, pods, state
-from rankup.backends.kubernetes.objects import annotation, label
+from rankup.backends.kubernetes import claim, objects, state
 from rankup.backends.kubernetes.observe import Tracker
 from rankup.backends.kubernetes.state import Snapshot
 from rankup.base.errors import ClusterError
-from rankup.kinds.objects import KUEUE_QUEUE
 from rankup.runs import Status
-from rankup.tools.diagnose.facts import dig
+from rankup.runs.cluster import Pod, View
 
 NODE_SCRIPT = ("sh", "/rankup/node.sh")
 
@@ -40,7 +37,7 @@ _SLACK_SECONDS = 30
 
 def mark_ended(client: Client, found: Snapshot, outcome: Status) -> None:
     """Record why the pods are about to die, so that no one takes it for a failure of theirs."""
-    if found.anchor and not annotation(found.anchor, objects.ENDED):
+    if found.anchor and not found.ended:
         kept = {key: getattr(outcome, key) for key in ("state", "message", "exit_code", "fault")}
         note = {objects.ENDED: json.dumps(kept)}
         with contextlib.suppress(NotFound):
@@ -54,19 +51,19 @@ def release(client: Client, tracker: Tracker) -> None:
     asked = found.record.supervised and _ask_supervisor(client, found)
     if asked:
         _await(tracker, lambda now: not _ranks_left(now), _grace(found))
-    placed = [pod for pod in tracker.current().gang if _placed(pod)]
+    placed = [pod for pod in tracker.current().gang if pod.holds_host]
     _end_pods(client, placed)
-    with_logs = {pod["metadata"]["uid"] for pod in placed if pods.node_status(pod).started}
+    with_logs = {pod.uid for pod in placed if pod.node_status.started}
 
     def logs_are_safe(now: Snapshot) -> bool:
-        return not any(pod["metadata"]["uid"] in with_logs and pods.is_live(pod) for pod in now.gang)
+        return not any(pod.uid in with_logs and pod.is_live for pod in now.gang)
 
     _await(tracker, logs_are_safe, patience)
     if asked and found.workload:
         # Its controller is about to close it, and some would delete even ended pods on a suspension.
         _await(tracker, lambda _: tracker.current(fresh=True).outcome is not None, _ANSWER_SECONDS)
     _close(client, tracker.current(fresh=True))
-    if not _await(tracker, lambda now: not any(map(_placed, now.gang)), _SLACK_SECONDS):
+    if not _await(tracker, lambda now: not any(pod.holds_host for pod in now.gang), _SLACK_SECONDS):
         raise ClusterError(
             f"some pods of {found.id} have been told to end, but have not yet",
             "their nodes may be down; Kubernetes ends them when the nodes return or are removed",
@@ -104,14 +101,14 @@ def remove_and_wait(client: Client, tracker: Tracker) -> None:
 def _ask_supervisor(client: Client, found: Snapshot) -> bool:
     """Only a gang that is whole and answers can stop itself; the lead is the one to ask."""
     nodes = state.current_pods(found)
-    if len(nodes) < found.size or not all(map(pods.is_running, nodes.values())):
+    if len(nodes) < found.size or not all(pod.is_running for pod in nodes.values()):
         return False
     lead = nodes[min(nodes)]
     try:
         answer = client.exec(
-            lead["metadata"]["name"],
+            lead.name,
             [*NODE_SCRIPT, "stop"],
-            container=pods.main_container(lead),
+            container=lead.main_name,
             timeout=_ANSWER_SECONDS,
         )
     except ClusterError:
@@ -122,16 +119,16 @@ def _ask_supervisor(client: Client, found: Snapshot) -> bool:
 def _ranks_left(found: Snapshot) -> bool:
     """Once the lead has gone, a node that has not followed within seconds is frozen or cut off."""
     nodes = state.current_pods(found)
-    lead_ended = pods.node_status(nodes[min(nodes)]).finished if nodes else None
-    return any(map(pods.is_running, nodes.values())) and state.seconds_since(lead_ended) < _ANSWER_SECONDS
+    lead_ended = nodes[min(nodes)].node_status.finished if nodes else None
+    return any(pod.is_running for pod in nodes.values()) and state.seconds_since(lead_ended) < _ANSWER_SECONDS
 
 
-def _end_pods(client: Client, targets: list[Object]) -> None:
+def _end_pods(client: Client, targets: list[Pod]) -> None:
     """A passed deadline makes the kubelet send SIGTERM, then SIGKILL, and keep the pod with its log."""
 
-    def end(pod: Object) -> None:
+    def end(pod: Pod) -> None:
         with contextlib.suppress(NotFound, Invalid):
-            client.patch(PODS, pod["metadata"]["name"], {"spec": {"activeDeadlineSeconds": 1}})
+            client.patch(PODS, pod.name, {"spec": {"activeDeadlineSeconds": 1}})
 
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(end, targets))
@@ -141,14 +138,15 @@ def _close(client: Client, found: Snapshot) -> None:
     """Keep the controller from making more pods, and have it drop those that never started."""
     workload = found.workload
     if workload is None:
-        for pod in filter(pods.is_live, found.pods):
-            _delete(client, pod)
+        for pod in found.pods:
+            if pod.is_live:
+                _delete(client, pod)
         return
-    if found.outcome and not any(map(pods.is_live, found.gang)):
+    if found.outcome and not any(pod.is_live for pod in found.gang):
         return
-    resource = client.resource(workload["apiVersion"], workload["kind"])
+    resource = client.resource(workload.api_version, workload.kind)
     with contextlib.suppress(NotFound):
-        if not label(workload, KUEUE_QUEUE):
+        if not workload.queue:
             client.patch(resource, found.id, objects.kind_of(found.record).suspend_patch())
         elif resource == JOBS and not found.suspended:
             client.patch(JOBS, found.id, {"spec": {"activeDeadlineSeconds": 1}})
@@ -158,12 +156,8 @@ def _close(client: Client, found: Snapshot) -> None:
             _delete(client, workload)
 
 
-def _placed(pod: Object) -> bool:
-    return pods.is_live(pod) and bool(pod["spec"].get("nodeName"))
-
-
 def _grace(found: Snapshot) -> int:
-    return max((dig(pod, "spec", "terminationGracePeriodSeconds") or 0 for pod in found.pods), default=0)
+    return max((pod.spec.grace_seconds for pod in found.pods), default=0)
 
 
 def _await(tracker: Tracker, reached: Callable[[Snapshot], bool], seconds: float) -> bool:
@@ -175,14 +169,13 @@ def _await(tracker: Tracker, reached: Callable[[Snapshot], bool], seconds: float
     return True
 
 
-def _delete(client: Client, item: Object) -> None:
-    metadata = item["metadata"]
-    client.delete(client.resource(item["apiVersion"], item["kind"]), metadata["name"], uid=metadata["uid"])
+def _delete(client: Client, item: View) -> None:
+    client.delete(client.resource(item.api_version, item.kind), item.name, uid=item.uid)
 
 
 def _delete_all(client: Client, resource: Resource, selector: str) -> None:
     try:
         client.delete_collection(resource, labels=selector)
     except Forbidden:  # hand-written Roles often have `delete` without `deletecollection`
-        for item in client.list(resource, labels=selector):
-            client.delete(resource, item["metadata"]["name"], uid=item["metadata"]["uid"])
+        for item in map(View, client.list(resource, labels=selector)):
+            client.delete(resource, item.name, uid=item.uid)

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 
 from rankup.backends.kube import PODS, Client, Object
-from rankup.backends.kubernetes import pods
 from rankup.base.errors import ClusterError
+from rankup.runs.cluster import Pod
 
 CONTAINER = "errand"
 LIFETIME_SECONDS = 6 * 3600  # in case the client dies before it can delete the pod
@@ -15,9 +15,9 @@ _START_SECONDS = 900
 _AS_THE_RUN = ("serviceAccountName", "securityContext", "imagePullSecrets", "tolerations")
 
 
-def spec(node: Object, volume: Object, mount: Object) -> Object:
+def spec(node: Pod, volume: Object, mount: Object) -> Object:
     """It asks for no GPUs, and borrows the image and identity of a node's pod, which the cluster is known to admit."""
-    main = pods.main_spec(node)
+    main = node.spec.main
     size = {"cpu": "500m", "memory": "256Mi"}
     idle = {
         "name": CONTAINER,
@@ -28,7 +28,7 @@ def spec(node: Object, volume: Object, mount: Object) -> Object:
         "securityContext": _same_user(main.get("securityContext") or {}),
         "volumeMounts": [mount],
     }
-    return {key: node["spec"][key] for key in _AS_THE_RUN if key in node["spec"]} | {
+    return {key: node.spec.raw[key] for key in _AS_THE_RUN if key in node.spec.raw} | {
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 1,
         "containers": [idle],
@@ -43,10 +43,10 @@ def running(client: Client, metadata: Object, spec: Object, purpose: str) -> Ite
     try:
         client.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
         deadline = time.monotonic() + _START_SECONDS
-        while not pods.is_running(pod := client.get(PODS, name)):
-            state = pods.node_status(pod)
+        while not (pod := Pod(client.get(PODS, name))).is_running:
+            state = pod.node_status
             lost_claim = "persistentvolumeclaim" in state.message and "not found" in state.message
-            if pods.unpullable(pod) or lost_claim or not pods.is_live(pod) or time.monotonic() > deadline:
+            if pod.missing_image or lost_claim or not pod.is_live or time.monotonic() > deadline:
                 message = f"the pod that {purpose} did not start: {state.message or state.phase}"
                 raise ClusterError(message, "check that the run's claim and image exist")
             time.sleep(0.3)

@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from rankup.backends import kube
 from rankup.backends.kube import Client, Object
-from rankup.backends.kubernetes import pods as pod_facts
-from rankup.tools.diagnose.facts import Facts, conditions, containers, dig, name_of, when
-from rankup.tools.diagnose.scan import Scanner
+from rankup.runs.cluster import Event, Node, Pod, View, dig
+from rankup.runs.facts import Facts
 
 WHOLE_LOGS = 8  # pods whose logs are read from the start
 SAMPLE = 32  # pods whose logs are read at all, where the fault is known or there is none
@@ -30,40 +30,68 @@ _ADMISSIONS = (
     ("kueue.x-k8s.io/v1beta1", "Workload"),
     ("scheduling.volcano.sh/v1beta1", "PodGroup"),
 )
+_ENDING = re.compile(r"(?P<role>-(?:launcher|master|worker|node|trainer))?(?P<index>-\d+){0,2}(?P<random>-\w{5})?")
+_NEVER = "~"  # sorts after every timestamp
 _LIVE = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+class Log(NamedTuple):
+    """One container's log."""
+
+    source: str  # how evidence names it
+    chunks: list[bytes]
+    pod: str
 
 
 def add_objects(client: Client, name: str, facts: Facts, since: str) -> None:
     """Add the events, nodes and queue entries around `facts.pods`, for the job `name` made at `since`."""
-    facts.hosts.update({name_of(pod): pod["spec"]["nodeName"] for pod in facts.pods if pod["spec"].get("nodeName")})
+    facts.hosts.update({pod.name: pod.host for pod in facts.pods if pod.host})
     if facts.state in ("succeeded", "stopped"):
         return
-    ours = re.compile(rf"{re.escape(name)}(-(launcher|master|worker|node|trainer))?(-\d+){{0,2}}(-\w{{5}})?")
-    names = {name_of(pod) for pod in facts.pods}
-    for event in _listed(client, kube.EVENTS, facts) or []:
-        about = event["involvedObject"]
-        found = ours.fullmatch(about.get("name", ""))
-        # A run's id is another job's name plus five characters, so only pods may have that ending.
-        related = found and (not found[4] or (about.get("kind") == "Pod" and (found[1] or found[3])))
-        if (related or about.get("name") in names) and when(event) >= since[:19]:
-            facts.events.append(event)
-            if event.get("reason") == "Scheduled":
-                facts.hosts.setdefault(about["name"], event.get("message", "").rpartition(" to ")[2])
-    unplaced = [
-        str(dig(conditions(pod), "PodScheduled", "message")) for pod in facts.pods if not pod["spec"].get("nodeName")
-    ]
+    _add_own_events(client, name, facts, since)
+    unplaced = [pod for pod in facts.pods if not pod.host]
     if facts.state == "queued" or (facts.state == "pending" and not facts.hosts):
         facts.admissions = _admissions(client, name, facts)
     if unplaced or facts.state in ("running", "failed"):
-        facts.nodes = _listed(client, kube.NODES, facts, quiet=not unplaced)
-    if any("Insufficient" in message for message in unplaced):
-        everyone = _listed(client, kube.PODS, facts, fields=_LIVE, everywhere=True)
-        neighbours = _listed(client, kube.PODS, facts, fields=_LIVE) if everyone is None else everyone
-        own = {pod["metadata"]["uid"] for pod in facts.pods}
-        facts.neighbours = [pod for pod in neighbours or [] if pod["metadata"]["uid"] not in own]
+        nodes = _listed(client, kube.NODES, facts, quiet=not unplaced)
+        facts.nodes = None if nodes is None else [Node(node) for node in nodes]
+    if any("Insufficient" in pod.scheduler_message for pod in unplaced):
+        facts.neighbours = _neighbours(client, facts)
     if facts.state == "failed" and facts.nodes is not None:
         events = _listed(client, kube.EVENTS, facts, fields="involvedObject.kind=Node", everywhere=True, quiet=True)
-        facts.events += [event for event in events or [] if when(event) >= since[:19]]
+        facts.events += [event for event in map(Event, events or []) if event.happened_since(since)]
+
+
+def _add_own_events(client: Client, name: str, facts: Facts, since: str) -> None:
+    pods = {pod.name for pod in facts.pods}
+    for event in map(Event, _listed(client, kube.EVENTS, facts) or []):
+        is_ours = event.about_name in pods or _is_about_a_part(event, name)
+        if is_ours and event.happened_since(since):
+            facts.events.append(event)
+            if event.reason == "Scheduled":
+                facts.hosts.setdefault(event.about_name, event.message.rpartition(" to ")[2])
+
+
+def _is_about_a_part(event: Event, job: str) -> bool:
+    """Whether the event is about the job, or about something that is named as its controller names things."""
+    if not event.about_name.startswith(job):
+        return False
+    ending = _ENDING.fullmatch(event.about_name.removeprefix(job))
+    if ending is None:
+        return False
+    if not ending["random"]:
+        return True
+    # A run's id is another job's name plus five characters, so only pods may have that ending.
+    return event.about_kind == "Pod" and bool(ending["role"] or ending["index"])
+
+
+def _neighbours(client: Client, facts: Facts) -> list[Pod]:
+    """The other live pods of the cluster, or of the namespace if the user may see no more."""
+    live = _listed(client, kube.PODS, facts, fields=_LIVE, everywhere=True)
+    if live is None:
+        live = _listed(client, kube.PODS, facts, fields=_LIVE)
+    own = {pod.uid for pod in facts.pods}
+    return [pod for pod in map(Pod, live or []) if pod.uid not in own]
 
 
 def _listed(
@@ -84,17 +112,12 @@ def _listed(
         return None
 
 
-def _admissions(client: Client, name: str, facts: Facts) -> list[Object]:
-    owners = {dig(item, "metadata", "uid") for item in (facts.workload, *facts.pods)}
+def _admissions(client: Client, name: str, facts: Facts) -> list[View]:
+    owners = {item.uid for item in (facts.workload, *facts.pods) if item}
     for version, kind in _ADMISSIONS:
         if client.serves(version, kind):
-            found = [
-                item
-                for item in _listed(client, client.resource(version, kind), facts) or []
-                if name_of(item) == name
-                or any(owner["uid"] in owners for owner in dig(item, "metadata", "ownerReferences") or [])
-            ]
-            if found:
+            listed = map(View, _listed(client, client.resource(version, kind), facts) or [])
+            if found := [item for item in listed if item.name == name or item.owner_uids & owners]:
                 return found
     return []
 
@@ -108,64 +131,67 @@ class _Read:
 
     @property
     def source(self) -> str:
-        details = ["previous"] * self.previous + [f"last {self.tail} lines"] * bool(self.tail)
-        return f"pod/{self.pod}/{self.container}" + (f" ({', '.join(details)})" if details else "")
+        name = f"pod/{self.pod}/{self.container}"
+        details = []
+        if self.previous:
+            details.append("previous")
+        if self.tail:
+            details.append(f"last {self.tail} lines")
+        return f"{name} ({', '.join(details)})" if details else name
 
 
-def scan_logs(client: Client, facts: Facts, scanner: Scanner, supervised: bool) -> None:
-    """Feed `scanner` the pods' logs, the likeliest culprits' in full."""
-    started = [pod for pod in facts.pods if _logs_of(pod, supervised)]
-    broken = [
-        pod
-        for pod in started
-        if any(
-            dig(status, "restartCount") or dig(status, "state", "terminated", "exitCode") for status in containers(pod)
-        )
-    ]
-    if facts.state in ("queued", "pending") and not broken:
-        return
-    at = dig(facts.fault, "at")
-    started.sort(key=lambda pod: _suspicion(pod, facts.indexes.get(name_of(pod)), at))
-    if len(started) > SAMPLE and (at is not None or (facts.state != "failed" and not broken)):
-        facts.notes.append(f"The logs of {SAMPLE} of the {len(started)} pods were read.")
-        started = started[:SAMPLE]
-    tail = max(LINE_BUDGET // max(len(started), 1), MIN_TAIL)
-    reads = [
-        _Read(name_of(pod), container, previous, None if place < WHOLE_LOGS else tail)
-        for place, pod in enumerate(started)
-        for container, previous in _logs_of(pod, supervised)
-    ]
+def logs(client: Client, facts: Facts, supervised: bool) -> Iterator[Log]:
+    """The pods' logs, the likeliest culprits' first and in full. What was left out is added to `facts.notes`."""
+    reads = _choose_reads(facts, supervised)
     unread = []
     for read, log in _fetch(client, reads):
         if isinstance(log, kube.ApiError):
             unread.append(f"{read.source}: {log.message}")
         else:
-            scanner.scan(read.source, log, read.pod)
+            yield Log(read.source, log, read.pod)
     if unread:
         facts.notes.append(f"{len(unread)} of {len(reads)} logs could not be read, such as {unread[0]}")
 
 
-def _suspicion(pod: Object, index: int | None, at: int | None) -> tuple[bool, bool, str, int]:
+def _choose_reads(facts: Facts, supervised: bool) -> list[_Read]:
+    started = [pod for pod in facts.pods if _logs_of(pod, supervised)]
+    any_broken = any(each.restarts or each.has_failed for pod in started for each in pod.containers)
+    if facts.state in ("queued", "pending") and not any_broken:
+        return []
+    blamed = dig(facts.fault, "at")
+    started.sort(key=lambda pod: _suspicion(pod, facts.indexes.get(pod.name), blamed))
+    culprit_unknown = blamed is None and (facts.state == "failed" or any_broken)
+    if len(started) > SAMPLE and not culprit_unknown:
+        facts.notes.append(f"The logs of {SAMPLE} of the {len(started)} pods were read.")
+        started = started[:SAMPLE]
+    tail = max(LINE_BUDGET // max(len(started), 1), MIN_TAIL)
+    return [
+        _Read(pod.name, container, previous, None if place < WHOLE_LOGS else tail)
+        for place, pod in enumerate(started)
+        for container, previous in _logs_of(pod, supervised)
+    ]
+
+
+def _suspicion(pod: Pod, index: int | None, blamed: int | None) -> tuple[bool, bool, str, int]:
     """Lowest for the node that the supervisor blames, then the launcher and node 0, then the first to fail."""
-    ends = [dig(status, "state", "terminated") or {} for status in containers(pod)]
-    failed_at = min((end.get("finishedAt") or "~" for end in ends if end.get("exitCode")), default="~")
-    leads = (index is not None and index <= 0) or "launcher" in name_of(pod)
-    return at is None or index != at, not leads, failed_at, index or 0
+    ends = [container.exit for container in pod.containers]
+    failed_at = min((end.finished or _NEVER for end in ends if end and end.code), default=_NEVER)
+    is_blamed = blamed is not None and index == blamed
+    leads = (index is not None and index <= 0) or "launcher" in pod.name
+    return not is_blamed, not leads, failed_at, index or 0
 
 
-def _logs_of(pod: Object, supervised: bool) -> list[tuple[str, bool]]:
+def _logs_of(pod: Pod, supervised: bool) -> list[tuple[str, bool]]:
     """Containers worth reading, and whether it is their previous run: the main one, and others that failed."""
     found = []
-    main = pod_facts.main_container(pod)
-    for status in containers(pod):
-        name, state = status["name"], status.get("state") or {}
-        if dig(status, "lastState", "terminated", "exitCode"):
-            found.append((name, True))
-        wanted = name == main or not supervised or dig(state, "terminated", "exitCode")
-        if wanted and ("running" in state or "terminated" in state):
-            found.append((name, False))
-    if not containers(pod) and dig(pod, "status", "phase") in ("Running", "Failed", "Succeeded"):
-        found.append((main, False))
+    for container in pod.containers:
+        if container.previous_exit and container.previous_exit.code:
+            found.append((container.name, True))
+        wanted = container.name == pod.main_name or not supervised or container.has_failed
+        if wanted and (container.is_running or container.exit):
+            found.append((container.name, False))
+    if not pod.containers and pod.phase in ("Running", "Failed", "Succeeded"):
+        found.append((pod.main_name, False))
     return found
 
 
@@ -188,7 +214,7 @@ def _fetch(client: Client, reads: list[_Read]) -> Iterator[tuple[_Read, list[byt
 
 def last_lines(client: Client, facts: Facts) -> list[object]:
     """The newest line of the first and the last nodes, where programs print. It changes unless the run is silent."""
-    running = sorted(filter(pod_facts.is_running, facts.pods), key=pod_facts.node_index)
+    running = sorted((pod for pod in facts.pods if pod.is_running), key=lambda pod: pod.index)
     chosen = running if len(running) <= WHOLE_LOGS else running[: WHOLE_LOGS - 2] + running[-2:]
-    reads = [_Read(name_of(pod), pod_facts.main_container(pod), False, 1) for pod in chosen]
+    reads = [_Read(pod.name, pod.main_name, False, 1) for pod in chosen]
     return [b"".join(log) if isinstance(log, list) else None for _, log in _fetch(client, reads)]

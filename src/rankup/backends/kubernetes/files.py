@@ -9,9 +9,11 @@ import posixpath
 import secrets
 from collections.abc import Callable
 
-from rankup.backends.kube import CONFIGMAPS, PODS, Client, Object
-from rankup.backends.kubernetes import errand, objects, pods
+from rankup.backends.kube import CONFIGMAPS, Client, Object
+from rankup.backends.kubernetes import errand, objects, observe
 from rankup.base.errors import ClusterError, InputError
+from rankup.runs.cluster import Pod, View
+from rankup.runs.cluster.labels import MANAGED_BY
 
 _NO_FOLDER = 66
 _PACK = f"""
@@ -26,15 +28,15 @@ with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as archive: archive.add(
 
 def download(client: Client, run_id: str, folder: str, sink: Callable[[bytes], object]) -> str | None:
     """Pass `folder` to `sink`. Returns tar's complaints, if any, or None if there is no such folder."""
-    nodes = [pod for pod in client.list(PODS, labels=objects.selector(run_id)) if pods.is_node(pod)]
-    nodes.sort(key=lambda pod: (pods.node_index(pod) < 0, pods.node_index(pod)))
+    nodes = [pod for pod in observe.pods_of(client, run_id) if pod.in_gang]
+    nodes.sort(key=lambda pod: (pod.index < 0, pod.index))
     if not nodes:
         message = f"the pods of {run_id} are gone, and with them the record of which volume holds {folder}"
         raise ClusterError(message, "copy the files from the claim or bucket itself")
     mount = _mount_holding(nodes[0], folder)
     with contextlib.ExitStack() as stack:
-        if pods.is_running(nodes[0]):
-            name, container = nodes[0]["metadata"]["name"], pods.main_container(nodes[0])
+        if nodes[0].is_running:
+            name, container = nodes[0].name, nodes[0].main_name
         else:
             name, container = stack.enter_context(_reader(client, run_id, nodes[0], mount)), errand.CONTAINER
         said = bytearray()
@@ -49,9 +51,9 @@ def download(client: Client, run_id: str, folder: str, sink: Callable[[bytes], o
     return complaints
 
 
-def _mount_holding(pod: Object, folder: str) -> Object:
+def _mount_holding(pod: Pod, folder: str) -> Object:
     path = posixpath.normpath(folder) + "/"
-    holding = [m for m in pods.main_spec(pod)["volumeMounts"] if path.startswith(m["mountPath"].rstrip("/") + "/")]
+    holding = [m for m in pod.spec.main["volumeMounts"] if path.startswith(m["mountPath"].rstrip("/") + "/")]
     mount: Object | None = max(holding, key=lambda m: len(m["mountPath"]), default=None)
     if mount is None or {"emptyDir", "ephemeral"} & _volume(pod, mount).keys():
         message = f"`results: {folder}` is not on a claim or bucket, so its files end with their pods"
@@ -59,16 +61,15 @@ def _mount_holding(pod: Object, folder: str) -> Object:
     return mount
 
 
-def _volume(pod: Object, mount: Object) -> Object:
-    volumes: list[Object] = pod["spec"]["volumes"]
-    return next(volume for volume in volumes if volume["name"] == mount["name"])
+def _volume(pod: Pod, mount: Object) -> Object:
+    return next(volume for volume in pod.spec.volumes if volume["name"] == mount["name"])
 
 
-def _reader(client: Client, run_id: str, node: Object, mount: Object) -> contextlib.AbstractContextManager[str]:
+def _reader(client: Client, run_id: str, node: Pod, mount: Object) -> contextlib.AbstractContextManager[str]:
     """It lacks the run's own label, so that nothing takes it for a node."""
     volume = _volume(node, mount)
     spec = errand.spec(node, volume, mount | {"readOnly": True})
-    if host := node["spec"].get("nodeName"):
+    if host := node.host:
         # That node has the image already; for a folder of the node's own, no other will do.
         there = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [host]}]}
         spec["affinity"] = {
@@ -76,12 +77,11 @@ def _reader(client: Client, run_id: str, node: Object, mount: Object) -> context
             if "hostPath" in volume
             else {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": there}]}
         }
-    annotations = node["metadata"].get("annotations") or {}
     metadata: Object = {
         "name": f"{run_id}-files-{secrets.token_hex(3)}",
-        "labels": {objects.MANAGED: "rankup", "rankup.dev/files-of": run_id},
-        "annotations": {key: value for key, value in annotations.items() if key.startswith("gke-gcsfuse/")},
+        "labels": {MANAGED_BY: "rankup", "rankup.dev/files-of": run_id},
+        "annotations": {key: value for key, value in node.annotations.items() if key.startswith("gke-gcsfuse/")},
     }
     if anchor := client.find(CONFIGMAPS, run_id):
-        metadata["ownerReferences"] = [objects.owner(anchor)]
+        metadata["ownerReferences"] = [objects.owner(View(anchor))]
     return errand.running(client, metadata, spec, "reads the files")

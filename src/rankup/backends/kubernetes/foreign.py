@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from rankup.backends import kube
-from rankup.backends.kube import Client, Object
+from rankup.backends.kube import Client
 from rankup.base.errors import InputError
 from rankup.runs import State
-from rankup.tools.diagnose.facts import conditions, dig, is_suspended
+from rankup.runs.cluster import Pod, Workload
 
 
 @dataclass(frozen=True)
 class _Kind:
     kind: str
     versions: tuple[str, ...]
-    pod_labels: tuple[str, ...] = ()  # that hold the job's name, in the operator's newer versions first
+    name_labels: tuple[str, ...] = ()  # the pod labels that hold the job's name, the newest operator's first
 
 
 _JOBSET = ("jobset.sigs.k8s.io/jobset-name",)
@@ -42,37 +42,50 @@ def kind_of(reference: str) -> str | None:
     return key if key in KINDS and name and "/" not in name else None
 
 
-def find(client: Client, reference: str) -> tuple[Object, list[Object]]:
+def find(client: Client, reference: str) -> tuple[Workload, list[Pod]]:
     """The object, and the pods that are its own."""
-    kind, name = KINDS[kind_of(reference) or ""], reference.partition("/")[2]
-    served = [version for version in kind.versions if client.serves(version, kind.kind)]
-    found = (client.find(client.resource(version, kind.kind), name) for version in served)
-    workload = next(filter(None, found), None)
-    if workload is None:
-        reason = f"in the namespace {client.namespace}" if served else "since the cluster does not serve that kind"
-        raise InputError(f"there is no {kind.kind} named {name} {reason}", "check the name, -n and --context")
+    kind = KINDS[kind_of(reference) or ""]
+    workload = _fetch(client, kind, reference.partition("/")[2])
     if kind.kind == "Pod":
-        return workload, [workload]
-    selectors = [f"{label}={name}" for label in kind.pod_labels] or [
-        ",".join(f"{key}={value}" for key, value in workload["spec"]["selector"].get("matchLabels", {}).items())
-    ]
-    pods = (client.list(kube.PODS, labels=selector) for selector in selectors if selector)
-    return workload, next(filter(None, pods), [])
+        return workload, [Pod(workload.raw)]
+    for selector in _pod_selectors(kind, workload):
+        if pods := client.list(kube.PODS, labels=selector):
+            return workload, [Pod(pod) for pod in pods]
+    return workload, []
 
 
-def state_of(workload: Object, pods: list[Object]) -> tuple[State, str]:
+def _fetch(client: Client, kind: _Kind, name: str) -> Workload:
+    served = [version for version in kind.versions if client.serves(version, kind.kind)]
+    for version in served:
+        if found := client.find(client.resource(version, kind.kind), name):
+            return Workload(found)
+    reason = f"in the namespace {client.namespace}" if served else "since the cluster does not serve that kind"
+    raise InputError(f"there is no {kind.kind} named {name} {reason}", "check the name, -n and --context")
+
+
+def _pod_selectors(kind: _Kind, workload: Workload) -> list[str]:
+    """The label selectors to try. An empty one would match every pod of the namespace, so there is none such."""
+    if kind.name_labels:
+        return [f"{label}={workload.name}" for label in kind.name_labels]
+    if workload.pod_labels:
+        return [",".join(f"{key}={value}" for key, value in workload.pod_labels.items())]
+    return []
+
+
+def state_of(workload: Workload, pods: list[Pod]) -> tuple[State, str]:
     """How the job stands, and its controller's words for it."""
-    closing = (conditions(workload).get(kind, {}) for kind in ("Failed", "Complete", "Completed", "Succeeded"))
-    if condition := next((found for found in closing if found.get("status") == "True"), None):
-        words = f"{condition.get('reason', '')}: {condition.get('message', '')}"
-        return "failed" if condition["type"] == "Failed" else "succeeded", words
-    if is_suspended(workload):
+    if closing := workload.first_true("Failed", "Complete", "Completed", "Succeeded"):
+        state: State = "failed" if closing.type == "Failed" else "succeeded"
+        return state, f"{closing.reason}: {closing.message}"
+    if workload.is_suspended:
         return "queued", ""
-    phases = {dig(pod, "status", "phase") for pod in pods}
+    phases = {pod.phase for pod in pods}
     if "Failed" in phases:
         return "failed", ""
     if phases == {"Succeeded"}:
         return "succeeded", ""
-    if not pods and not workload.get("status"):
-        return "pending", f"No controller has acted on the {workload['kind']} yet; is its operator running?"
-    return "running" if phases and "Pending" not in phases else "pending", ""
+    if not pods and workload.is_untouched:
+        return "pending", f"No controller has acted on the {workload.kind} yet; is its operator running?"
+    if not pods or "Pending" in phases:
+        return "pending", ""
+    return "running", ""

@@ -8,20 +8,18 @@ import contextlib
 import heapq
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Self
 
 from rankup.backends.kube import Client, Gap, LogStreams, Object
-from rankup.backends.kubernetes import objects
-from rankup.backends.kubernetes.pods import main_container
 from rankup.base.formats.terminal import is_plain
 from rankup.runs import LogLine, parse_line
+from rankup.runs.cluster import Pod
+from rankup.runs.cluster.labels import RUN_LABEL
 
 FOLLOW_BUFFER = 256 << 10  # bytes waiting for the reader, from all pods together
 MERGE_BUFFER = 4 << 10  # and from each pod, when logs are merged by time
-
-NodeOf = Callable[[Object], int | None]
 
 _FINISHED = re.compile(rb' \[rankup\] \{[^\n]*"event": ?"finished"[^\n]*\}\n\Z')
 _STAMP_BEFORE_RANK = re.compile(rb"\n[^ ]++ (?=\[rank[0-9]{1,7}+\]: )")
@@ -30,10 +28,10 @@ _STAMP_BEFORE_RANK = re.compile(rb"\n[^ ]++ (?=\[rank[0-9]{1,7}+\]: )")
 class _Source:
     """Turns one pod's bytes into lines."""
 
-    def __init__(self, pod: Object, node: int | None, from_start: bool) -> None:
-        self._pod, self._node = pod["metadata"]["name"], node
+    def __init__(self, pod: Pod, from_start: bool) -> None:
+        self._pod, self._node = pod.name, pod.index
         # A node announces itself before any rank writes, which shows whether the log's start is still there.
-        self._expects_event = from_start and bool(objects.label(pod, objects.RUN))
+        self._expects_event = from_start and bool(pod.label(RUN_LABEL))
         self._time = ""
 
     def lines(self, item: bytes | Gap) -> Iterator[LogLine]:
@@ -78,9 +76,10 @@ def _in_utc(stamp: str) -> str:
     return f"{moment:%Y-%m-%dT%H:%M:%S}{stamp[19:-6]}Z"
 
 
-def _streams(client: Client, node_of: NodeOf, tail: int | None, buffer: int) -> LogStreams[_Source]:
-    def describe(pod: Object) -> tuple[_Source, str]:
-        return _Source(pod, node_of(pod), from_start=tail is None), main_container(pod)
+def _streams(client: Client, tail: int | None, buffer: int) -> LogStreams[_Source]:
+    def describe(raw: Object) -> tuple[_Source, str]:
+        pod = Pod(raw)
+        return _Source(pod, from_start=tail is None), pod.main_name
 
     return LogStreams(client, describe, buffer=buffer, tail=tail, is_last=lambda end: bool(_FINISHED.search(end)))
 
@@ -88,17 +87,17 @@ def _streams(client: Client, node_of: NodeOf, tail: int | None, buffer: int) -> 
 class LogFollower:
     """Lines as they are written. It makes no watch of its own: the caller passes on what its watch shows."""
 
-    def __init__(self, client: Client, node_of: NodeOf, tail: int | None = None) -> None:
-        self._streams = _streams(client, node_of, tail, FOLLOW_BUFFER)
+    def __init__(self, client: Client, tail: int | None = None) -> None:
+        self._streams = _streams(client, tail, FOLLOW_BUFFER)
 
     @property
     def done(self) -> bool:
         """Whether `finish` was called and every line has been handed over."""
         return self._streams.done
 
-    def track(self, pods: Iterable[Object]) -> None:
+    def track(self, pods: Iterable[Pod]) -> None:
         """Say which pods there are now, from any thread. One that is left out counts as deleted."""
-        self._streams.track(list(pods))
+        self._streams.track([pod.raw for pod in pods])
 
     def finish(self) -> None:
         """The run is over: read what is left, and wait for no more."""
@@ -125,13 +124,13 @@ class LogFollower:
         self.close()
 
 
-def read_logs(client: Client, pods: Iterable[Object], node_of: NodeOf, tail: int | None = None) -> Iterator[LogLine]:
+def read_logs(client: Client, pods: Iterable[Pod], tail: int | None = None) -> Iterator[LogLine]:
     """The pods' logs as they stand, merged by time. With `tail`, only so many of each pod's last lines."""
     with contextlib.ExitStack() as stack:
         logs = []
         for pod in pods:
-            streams = stack.enter_context(contextlib.closing(_streams(client, node_of, tail, MERGE_BUFFER)))
-            streams.track([pod], finish=True)
+            streams = stack.enter_context(contextlib.closing(_streams(client, tail, MERGE_BUFFER)))
+            streams.track([pod.raw], finish=True)
             logs.append(_drain(streams))
         yield from heapq.merge(*logs, key=lambda line: line.time)
 

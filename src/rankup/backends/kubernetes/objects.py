@@ -10,17 +10,11 @@ from typing import Any
 
 from rankup import kinds
 from rankup.backends.kube import PODS, Object, Resource
-from rankup.kinds import model, placement
+from rankup.kinds import placement
 from rankup.runs import Record
-from rankup.tools.diagnose.facts import dig
+from rankup.runs.cluster import Pod, PodSpec, View, dig
+from rankup.runs.cluster.labels import FORMAT_LABEL, MANAGED_BY, NAME_LABEL, RUN_LABEL
 
-MANAGED = model.MANAGED_BY
-RUN = model.RUN_LABEL
-NAME = model.NAME_LABEL
-FORMAT = model.FORMAT_LABEL
-ROLE = model.ROLE_LABEL
-
-RECORD = model.RECORD
 ENDED = "rankup.dev/ended"  # the outcome as JSON, left by the client that ended the run
 SUBMISSION = "rankup.dev/submission"  # tells one submitter's anchor from another's, and orders runs
 CODE_CLAIM = "rankup.dev/code-claim"  # the spec of a pod that can reach the claim holding the code
@@ -47,29 +41,18 @@ def _served_as(resource: kinds.Resource) -> Resource:
 
 
 def selector(run_id: str | None = None) -> str:
-    """The label selector of one run's objects, or of every run's. Not by MANAGED, which Helm overwrites."""
-    return f"{RUN}={run_id}" if run_id else RUN
+    """The label selector of one run's objects, or of every run's. Not by MANAGED_BY, which Helm overwrites."""
+    return f"{RUN_LABEL}={run_id}" if run_id else RUN_LABEL
 
 
-def label(item: Object | None, key: str) -> str:
-    """A label's value, or the empty string."""
-    return dig(item, "metadata", "labels", key) or ""
-
-
-def annotation(item: Object | None, key: str) -> str:
-    """An annotation's value, or the empty string."""
-    return dig(item, "metadata", "annotations", key) or ""
-
-
-def identity(item: Object) -> dict[str, str]:
+def identity(item: View) -> dict[str, str]:
     """The labels that make an object part of its run."""
-    return {key: label(item, key) for key in (MANAGED, RUN, NAME, FORMAT)}
+    return {key: item.label(key) for key in (MANAGED_BY, RUN_LABEL, NAME_LABEL, FORMAT_LABEL)}
 
 
-def owner(item: Object) -> Object:
+def owner(item: View) -> Object:
     """An owner reference. It claims no control, which Kueue and operators would heed."""
-    metadata = item["metadata"]
-    return {key: item[key] for key in ("apiVersion", "kind")} | {key: metadata[key] for key in ("name", "uid")}
+    return {"apiVersion": item.api_version, "kind": item.kind, "name": item.name, "uid": item.uid}
 
 
 def is_workload(item: Object) -> bool:
@@ -77,10 +60,16 @@ def is_workload(item: Object) -> bool:
     return any(item["kind"] == kind.resource.kind for kind in kinds.KINDS.values())
 
 
-def templates(objects: list[Object]) -> list[Object]:
+def templates(manifests: list[Object]) -> list[Pod]:
     """The pod templates in manifests of any kind. Of bare pods, which differ only in rank, the first."""
-    pods = [item for item in objects if item["kind"] == "Pod"]
-    return pods[:1] + [found for item in objects if item["kind"] != "Pod" for found in _templates(item)]
+    bare = [item for item in manifests if item["kind"] == "Pod"]
+    wrapped = [found for item in manifests if item["kind"] != "Pod" for found in _templates(item)]
+    return [Pod(template) for template in bare[:1] + wrapped]
+
+
+def node_spec(manifests: list[Object]) -> PodSpec:
+    """What the pod of each node asks for."""
+    return next(template.spec for template in templates(manifests) if not template.is_launcher)
 
 
 def _templates(value: Any) -> Iterator[Object]:

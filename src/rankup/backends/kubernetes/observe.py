@@ -4,56 +4,65 @@ import dataclasses
 import threading
 import time
 from collections import defaultdict
+from typing import TypeVar
 
 from rankup.backends.kube import CONFIGMAPS, EVENTS, JOBS, PODS, Client, Forbidden, NotFound, Object, Resource, Watch
 from rankup.backends.kubernetes import objects
-from rankup.backends.kubernetes.objects import annotation, label
 from rankup.backends.kubernetes.state import Snapshot
 from rankup.base.errors import ClusterError, InputError
 from rankup.base.formats import names
 from rankup.runs import FORMAT, Record
+from rankup.runs.cluster import Event, Pod, View, Workload
+from rankup.runs.cluster.labels import FORMAT_LABEL, NAME_LABEL, RECORD, ROLE_LABEL, RUN_LABEL
+
+V = TypeVar("V", bound=View)
 
 _REFRESH_SECONDS = 3.0
 _SHORTEST_PAUSE = 0.1
 
 
-def snapshot(client: Client, run_id: str, record: Record, pods: list[Object] | None = None) -> Snapshot:
+def snapshot(client: Client, run_id: str, record: Record, pods: list[Pod] | None = None) -> Snapshot:
     """One run as it is now. `pods` saves listing them."""
     resource = objects.workload_resource(record)
-    anchor = _own(client.find(CONFIGMAPS, run_id), run_id)
-    workload = _own(client.find(resource, run_id), run_id) if resource else None
+    anchor = _own(View, client.find(CONFIGMAPS, run_id), run_id)
+    workload = _own(Workload, client.find(resource, run_id), run_id) if resource else None
     if pods is None:
-        pods = client.list(PODS, labels=objects.selector(run_id))
+        pods = pods_of(client, run_id)
     found = Snapshot(run_id, record, anchor, workload, pods)
     return dataclasses.replace(found, events=_warnings(client)) if _lacks_pods(found) else found
+
+
+def pods_of(client: Client, run_id: str) -> list[Pod]:
+    """Every pod that carries the run's label."""
+    return [Pod(pod) for pod in client.list(PODS, labels=objects.selector(run_id))]
 
 
 def snapshots(client: Client, labels: str = "") -> list[Snapshot]:
     """The namespace's runs, oldest first. A run whose anchor was deleted still shows by its Job or pods."""
     selector = ",".join(filter(None, (objects.selector(), labels)))
-    anchors = _by_id(client.list(CONFIGMAPS, labels=f"{selector},{objects.ROLE}!=code"))
-    workloads = _by_id(client.list(JOBS, labels=selector))
+    anchors = _by_id(View, client.list(CONFIGMAPS, labels=f"{selector},{ROLE_LABEL}!=code"))
+    workloads = _by_id(Workload, client.list(JOBS, labels=selector))
     pods = defaultdict(list)
-    for pod in client.list(PODS, labels=selector):
-        pods[label(pod, objects.RUN)].append(pod)
+    for pod in map(Pod, client.list(PODS, labels=selector)):
+        pods[pod.label(RUN_LABEL)].append(pod)
     records = {
         key: _record(anchors.get(key) or workloads.get(key) or pods[key][0]) for key in {*anchors, *workloads, *pods}
     }
     for resource in filter(None, set(map(objects.workload_resource, records.values())) - {JOBS}):
-        workloads |= _by_id(_if_served(client, resource, selector))
+        workloads |= _by_id(Workload, _if_served(client, resource, selector))
     found = [Snapshot(key, record, anchors.get(key), workloads.get(key), pods[key]) for key, record in records.items()]
     if any(map(_lacks_pods, found)):
         events = _warnings(client)
         found = [dataclasses.replace(one, events=events) for one in found]
-    return sorted(found, key=lambda one: (one.created or "", annotation(one.anchor, objects.SUBMISSION), one.id))
+    return sorted(found, key=lambda one: (one.created or "", one.submission, one.id))
 
 
 def find(client: Client, reference: str, *, unique: bool = False) -> Snapshot:
     """The run with this id, or else the newest with this name. `unique` refuses a name that several share."""
     found = []
     if names.is_name(reference, 63):
-        found = snapshots(client, f"{objects.RUN}={reference}")
-        found = found or snapshots(client, f"{objects.NAME}={reference}")
+        found = snapshots(client, f"{RUN_LABEL}={reference}")
+        found = found or snapshots(client, f"{NAME_LABEL}={reference}")
     if not found:
         near = names.nearest(reference, (one.id for one in snapshots(client)))
         raise InputError(
@@ -61,9 +70,12 @@ def find(client: Client, reference: str, *, unique: bool = False) -> Snapshot:
             f"did you mean {near}?" if near else "`rankup ls` lists the runs, and -n names another namespace",
         )
     if unique and len(found) > 1:
-        newest = ", ".join(one.id for one in found[:-6:-1]) + ", ..." * (len(found) > 5)
+        newest = ", ".join(one.id for one in found[:-6:-1])
+        if len(found) > 5:
+            newest += ", ..."
         raise InputError(f"{len(found)} runs are named {reference}", f"give an id: {newest}")
-    written = label(found[-1].first, objects.FORMAT)
+    first = found[-1].first
+    written = first.label(FORMAT_LABEL) if first else ""
     if written.isdecimal() and int(written) > FORMAT:
         raise ClusterError(f"the run {found[-1].id} was made by a newer rankup", "upgrade rankup")
     return found[-1]
@@ -83,7 +95,7 @@ class Tracker:
         """The pods as the watch has them. The rest is a few seconds old unless `fresh`."""
         with self._lock:
             self._watch = self._watch or self._client.watch(PODS, labels=objects.selector(self._id))
-            pods = self._watch.snapshot()
+            pods = [Pod(pod) for pod in self._watch.snapshot()]
             if fresh or self._last is None or time.monotonic() - self._fetched > _REFRESH_SECONDS:
                 self._last = snapshot(self._client, self._id, self._record, pods)
                 self._fetched = time.monotonic()
@@ -103,28 +115,31 @@ class Tracker:
             self._watch = self._last = None
 
 
-def _own(item: Object | None, run_id: str) -> Object | None:
-    return item if label(item, objects.RUN) == run_id else None
+def _own(view: type[V], item: Object | None, run_id: str) -> V | None:
+    """The object, unless it only happens to have the run's id for its name."""
+    found = view(item or {})
+    return found if found.label(RUN_LABEL) == run_id else None
 
 
-def _by_id(items: list[Object]) -> dict[str, Object]:
-    return {name: item for item in items if _own(item, name := item["metadata"]["name"])}
+def _by_id(view: type[V], items: list[Object]) -> dict[str, V]:
+    """The objects that are named after their run."""
+    return {item.name: item for item in map(view, items) if item.label(RUN_LABEL) == item.name}
 
 
-def _record(item: Object) -> Record:
+def _record(item: View) -> Record:
     try:
-        return Record.loads(annotation(item, objects.RECORD))
+        return Record.loads(item.annotation(RECORD))
     except (ValueError, TypeError):
-        return Record(name=label(item, objects.NAME), kind="pods" if item["kind"] == "Pod" else "job")
+        return Record(name=item.label(NAME_LABEL), kind="pods" if item.kind == "Pod" else "job")
 
 
 def _lacks_pods(found: Snapshot) -> bool:
     return bool(found.workload) and not (found.outcome or found.suspended) and len(found.gang) < found.size
 
 
-def _warnings(client: Client) -> list[Object]:
+def _warnings(client: Client) -> list[Event]:
     try:
-        return client.list(EVENTS, fields="type=Warning,involvedObject.kind!=Pod")
+        return [Event(each) for each in client.list(EVENTS, fields="type=Warning,involvedObject.kind!=Pod")]
     except Forbidden:
         return []
 

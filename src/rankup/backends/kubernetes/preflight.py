@@ -10,14 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from rankup import kinds
-from rankup.backends.kube import NODES, PODS, QUOTAS, ApiError, Client, Conflict, Forbidden, Invalid, NotFound, Object
-from rankup.backends.kubernetes import fit, objects, pods
+from rankup.backends.kube import NODES, QUOTAS, ApiError, Client, Conflict, Forbidden, Invalid, NotFound, Object
+from rankup.backends.kubernetes import objects, observe, room
 from rankup.backends.kubernetes.references import Reference, check_reference, references
 from rankup.base.errors import ClusterError, Problem
+from rankup.runs.cluster import Node, Pod, PodSpec, View, dig
+from rankup.runs.cluster.labels import RUN_LABEL
 from rankup.spec.model import Job
-from rankup.tools.diagnose.facts import dig
 
-_KUEUE_VERSIONS = ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1")
+KUEUE_VERSIONS = ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1")
 _LONGEST_ANSWER = 1000
 
 
@@ -27,11 +28,11 @@ def check(client: Client, job: Job, manifests: list[Object]) -> list[Problem]:
     if any(problem.severity == "error" for problem in problems):
         return problems
     templates = objects.templates(manifests)
-    node = next(t["spec"] for t in templates if objects.label(t, objects.ROLE) != "launcher")
+    node = objects.node_spec(manifests)
     run_id = manifests[0]["metadata"]["name"]
     made = {(item["kind"], item["metadata"]["name"]) for item in manifests}
     made.add(("Secret", f"{run_id}-ssh"))  # under an MPIJob, by its operator
-    needed = dict.fromkeys(found for template in templates for found in references(template["spec"]))
+    needed = dict.fromkeys(found for template in templates for found in references(template.spec))
     sample = [item for item in manifests[1:] if item["kind"] != "Pod" and "binaryData" not in item]
     checks = [
         *(partial(dry_run_pod, client, template) for template in templates),
@@ -87,11 +88,10 @@ def dry_run(client: Client, manifest: Object) -> list[Problem]:
         return [_refusal(manifest["kind"], error)]
 
 
-def dry_run_pod(client: Client, template: Object) -> list[Problem]:
+def dry_run_pod(client: Client, template: Pod) -> list[Problem]:
     """Admission judges pods, not templates: a Job is stored even if Pod Security will refuse its pods."""
-    given = template.get("metadata") or {}
-    metadata = {key: given[key] for key in ("labels", "annotations") if key in given}
-    pod = {"apiVersion": "v1", "kind": "Pod", "spec": {"restartPolicy": "Never"} | template["spec"]}
+    metadata = {key: template.metadata[key] for key in ("labels", "annotations") if key in template.metadata}
+    pod = {"apiVersion": "v1", "kind": "Pod", "spec": {"restartPolicy": "Never"} | template.spec.raw}
     try:
         created = client.create(pod | {"metadata": metadata | {"generateName": "rankup-"}}, dry_run=True)
     except Forbidden as error:
@@ -117,27 +117,33 @@ def check_exists(client: Client, job: Job, reference: Reference) -> list[Problem
     )
 
 
-def check_nodes(client: Client, spec: Object, count: int) -> list[Problem]:
+def check_nodes(client: Client, spec: PodSpec, count: int) -> list[Problem]:
     """Whether `count` nodes could each hold a pod with this spec."""
-    wanted = ",".join(f"{key}={value}" for key, value in (spec.get("nodeSelector") or {}).items())
+    wanted = ",".join(f"{key}={value}" for key, value in spec.node_selector.items())
 
     def look() -> list[Problem]:
-        nodes = (wanted and client.list(NODES, labels=wanted)) or client.list(NODES)
-        return fit.check_nodes(spec, count, nodes)
+        selected = client.list(NODES, labels=wanted) if wanted else []
+        # When none is selected, the other nodes show which label is lacking.
+        nodes = selected or client.list(NODES)
+        return room.check_nodes(spec, count, [Node(node) for node in nodes])
 
     return _if_allowed(look, "that a fitting node exists", "list nodes")
 
 
-def check_quotas(client: Client, spec: Object, count: int) -> list[Problem]:
+def check_quotas(client: Client, spec: PodSpec, count: int) -> list[Problem]:
     """Whether the namespace's quotas have room for the whole gang."""
-    return _if_allowed(lambda: fit.check_quotas(spec, count, client.list(QUOTAS)), "the quotas", "list resourcequotas")
+
+    def look() -> list[Problem]:
+        return room.check_quotas(spec, count, [room.Quota(quota) for quota in client.list(QUOTAS)])
+
+    return _if_allowed(look, "the quotas", "list resourcequotas")
 
 
 def check_queue(client: Client, job: Job) -> list[Problem]:
     """Without Kueue a job ignores its queue, and without the LocalQueue it waits for ever."""
     if not (name := job.queue and job.queue.kueue):
         return []
-    version = next((version for version in _KUEUE_VERSIONS if client.serves(version, "LocalQueue")), None)
+    version = next((version for version in KUEUE_VERSIONS if client.serves(version, "LocalQueue")), None)
     if version is None:
         message = f"Kueue is not installed, so the job does not wait in the queue {name}"
         return [Problem(message, "install Kueue, or remove `queue:`", ("queue",), severity="warning")]
@@ -152,7 +158,7 @@ def check_queue(client: Client, job: Job) -> list[Problem]:
 
 def check_leftovers(client: Client, run_id: str) -> list[Problem]:
     """Pods of an earlier run with this id would be taken for the new run's."""
-    if any(map(pods.is_node, client.list(PODS, labels=objects.selector(run_id)))):
+    if any(pod.in_gang for pod in observe.pods_of(client, run_id)):
         return [_duplicate(run_id, client.namespace)]
     return []
 
@@ -161,10 +167,10 @@ def taken(client: Client, manifest: Object) -> Problem:
     """Why an object's name is not free."""
     kind, name = manifest["kind"], manifest["metadata"]["name"]
     try:
-        owner = objects.label(client.find(client.resource(manifest["apiVersion"], kind), name), objects.RUN)
+        holder = client.find(client.resource(manifest["apiVersion"], kind), name)
     except Forbidden:
-        owner = ""
-    if owner:
+        holder = None
+    if holder and (owner := View(holder).label(RUN_LABEL)):
         return _duplicate(owner, client.namespace)
     return Problem(f"the namespace {client.namespace} already has a {kind} {name}", "choose another --id")
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from rankup.backends.kube import CLAIMS, CONFIGMAPS, SECRETS, Object, Resource
 from rankup.base.errors import FieldPath, Problem
+from rankup.runs.cluster import PodSpec, View, dig
 from rankup.spec.model import Job
-from rankup.tools.diagnose.facts import dig
 
 _NOUNS = {CLAIMS: "claim", SECRETS: "Secret", CONFIGMAPS: "ConfigMap"}
 
@@ -24,7 +24,7 @@ class Reference:
         return f"the {_NOUNS[self.resource]} {self.name}"
 
 
-def references(spec: Object) -> list[Reference]:
+def references(spec: PodSpec) -> list[Reference]:
     """What a pod spec names and does not mark as optional."""
     found = [
         Reference(resource, name, source.get("key"))
@@ -32,7 +32,7 @@ def references(spec: Object) -> list[Reference]:
         if source and not source.get("optional")
         if (name := source.get("name") or source.get("secretName") or source.get("claimName"))
     ]
-    found += [Reference(SECRETS, entry["name"], vital=False) for entry in spec.get("imagePullSecrets") or []]
+    found += [Reference(SECRETS, entry["name"], vital=False) for entry in spec.raw.get("imagePullSecrets") or []]
     return list(dict.fromkeys(found))
 
 
@@ -49,21 +49,23 @@ def check_reference(reference: Reference, found: Object | None, job: Job, namesp
             )
         ]
     if reference.resource == CLAIMS:
-        return [Problem(f"{reference} {text}", hint, path, severity=level) for level, text, hint in _claim(found, job)]
+        troubles = _claim(View(found), job)
+        return [Problem(f"{reference} {text}", hint, path, severity=level) for level, text, hint in troubles]
     keys = sorted({*(found.get("data") or {}), *(found.get("binaryData") or {})})
     if reference.key and reference.key not in keys:
         return [Problem(f"{reference} has no key {reference.key}", f"it has: {', '.join(keys) or 'none'}", path)]
     return []
 
 
-def _claim(claim: Object, job: Job) -> Iterator[tuple[str, str, str]]:
-    modes = set(dig(claim, "spec", "accessModes") or [])
+def _claim(claim: View, job: Job) -> Iterator[tuple[str, str, str]]:
+    """Each thing that keeps the claim from serving the job: its severity, what it is, and a hint."""
+    modes = set(dig(claim.raw, "spec", "accessModes") or [])
     shared = "use a ReadWriteMany claim, on a file system such as FSx, Filestore or NFS"
-    if claim["metadata"].get("deletionTimestamp"):
+    if claim.is_deleting:
         yield "error", "is being deleted", "wait until it is gone, and create it again"
-    elif dig(claim, "status", "phase") == "Lost":
+    elif claim.phase == "Lost":
         yield "error", "has lost its volume", "create it again"
-    elif dig(claim, "status", "phase") == "Pending" and not dig(claim, "spec", "storageClassName"):
+    elif claim.phase == "Pending" and not dig(claim.raw, "spec", "storageClassName"):
         yield "warning", "has no volume and no storage class", "the pods wait until it is bound"
     if job.nodes > 1 and modes == {"ReadWriteOncePod"}:
         yield "error", f"serves one pod, and the job has {job.nodes}", shared
@@ -71,13 +73,13 @@ def _claim(claim: Object, job: Job) -> Iterator[tuple[str, str, str]]:
         yield "warning", "is ReadWriteOnce, which most storage attaches to one node only", shared
 
 
-def _sources(spec: Object) -> Iterator[tuple[Resource, Object | None]]:
-    for volume in spec.get("volumes") or []:
+def _sources(spec: PodSpec) -> Iterator[tuple[Resource, Object | None]]:
+    for volume in spec.volumes:
         yield CLAIMS, volume.get("persistentVolumeClaim")
         for source in [volume, *(dig(volume, "projected", "sources") or [])]:
             yield SECRETS, source.get("secret")
             yield CONFIGMAPS, source.get("configMap")
-    for container in [*(spec.get("initContainers") or []), *spec["containers"]]:
+    for container in [*spec.init_containers, *spec.containers]:
         for entry in container.get("env") or []:
             yield SECRETS, dig(entry, "valueFrom", "secretKeyRef")
             yield CONFIGMAPS, dig(entry, "valueFrom", "configMapKeyRef")

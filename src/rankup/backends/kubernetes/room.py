@@ -1,49 +1,71 @@
-"""How much of each node is free right now. Pure; `fit` answers whether a pod could ever fit."""
+"""Whether nodes and quotas have room for a run's pods."""
 
-from collections import defaultdict
+from collections import Counter
 from fractions import Fraction
 
-from rankup.backends.kube import Object
-from rankup.backends.kubernetes import fit
+from rankup.backends.kube import PODS, Client
+from rankup.base.errors import Problem
 from rankup.base.formats import quantity
-from rankup.tools.diagnose.facts import dig
+from rankup.runs.cluster import Node, Pod, PodSpec, View, dig, fit
 
 # The field selector of the pods that hold a part of some node.
-HOLDING = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
-
-Held = dict[str, dict[str, Fraction]]  # node, resource, amount
+_HOLDING = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
 
 
-def held(pods: list[Object]) -> Held:
-    """What pods that match HOLDING have taken from each node."""
-    taken: Held = defaultdict(lambda: defaultdict(Fraction))
-    for pod in pods:
-        for name, amount in (fit.requests(pod["spec"]) | {"pods": Fraction(1)}).items():
-            taken[pod["spec"]["nodeName"]][name] += amount
-    return taken
+class Quota(View):
+    """A ResourceQuota."""
+
+    @property
+    def is_scoped(self) -> bool:
+        """Whether it counts only some of the namespace's pods."""
+        return bool(dig(self.raw, "spec", "scopes") or dig(self.raw, "spec", "scopeSelector"))
+
+    @property
+    def limits(self) -> dict[str, str]:
+        """Each limit as it is written, by keys such as `requests.cpu`."""
+        return dig(self.raw, "spec", "hard") or {}
+
+    def left(self, key: str) -> Fraction:
+        used = quantity.parse(dig(self.status, "used", key) or "0")
+        return max(Fraction(), quantity.parse(self.limits[key]) - used)
 
 
-def offered(node: Object, resource: str, field: str = "allocatable") -> Fraction:
-    """How much of a resource the node advertises."""
-    return quantity.parse(dig(node, "status", field, resource) or "0")
+def held(client: Client, *, all_namespaces: bool) -> fit.Held:
+    """What pods hold of each node right now."""
+    return fit.held(map(Pod, client.list(PODS, fields=_HOLDING, all_namespaces=all_namespaces)))
 
 
-def is_ready(node: Object) -> bool:
-    """Whether its kubelet answers and is well."""
-    conditions = dig(node, "status", "conditions") or []
-    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+def check_nodes(spec: PodSpec, count: int, nodes: list[Node]) -> list[Problem]:
+    """A warning if fewer than `count` nodes fit. Never an error, since clusters scale from zero.
+
+    What other pods hold right now is left out: that passes, and `rankup why` reports it.
+    """
+    reasons = Counter(fit.misfit(spec, node) for node in nodes)
+    fitting = reasons.pop(None, 0)
+    if fitting >= count:
+        return []
+    message = f"only {fitting} of the {count} nodes needed exist" if fitting else "no node fits this job"
+    if reasons:
+        others = "; ".join(f"{number} {reason}" for reason, number in reasons.most_common(3))
+        message += f" (nodes: {others})"
+    hint = "it waits for the cluster to scale up; if none will, check `machine`, `gpus` and `nodes`"
+    return [Problem(message, hint, severity="warning")]
 
 
-def is_selected(spec: Object, node: Object) -> bool:
-    """Whether the pod's selector and node affinity choose the node, whatever state it is in."""
-    choice = {key: spec[key] for key in ("nodeSelector", "affinity") if key in spec}
-    return fit.misfit(choice | {"containers": []}, {"metadata": node["metadata"]}) is None
-
-
-def slots(spec: Object, node: Object, taken: Held) -> tuple[int, str]:
-    """How many more such pods the node has room for, and the resource that runs out first."""
-    used = taken.get(node["metadata"]["name"], {})
-    needs = fit.requests(spec) | {"pods": Fraction(1)}
-    counts = [((offered(node, name) - used.get(name, 0)) // need, name) for name, need in needs.items() if need]
-    count, name = min(counts, key=lambda entry: (max(0, entry[0]), "/" not in entry[1]))
-    return max(0, count), name
+def check_quotas(spec: PodSpec, count: int, quotas: list[Quota]) -> list[Problem]:
+    """A quota is applied pod by pod, so it would admit half a gang, which then holds its GPUs in vain."""
+    needs = {name: amount * count for name, amount in fit.footprint(spec).items()}
+    problems = []
+    for quota in quotas:
+        if quota.is_scoped:
+            continue
+        for key, limit in quota.limits.items():
+            name = key.removeprefix("requests.").removeprefix("count/")
+            need = needs.get(name, Fraction())
+            asks = f"the job needs {fit.show_amount(name, need)} {name}, and the quota {quota.name}"
+            if need > quantity.parse(limit):
+                problems.append(Problem(f"{asks} allows {limit}", "ask for less, or for a larger quota"))
+            elif need > quota.left(key):
+                message = f"{asks} has {fit.show_amount(name, quota.left(key))} left"
+                problems.append(Problem(message, "its pods wait until others end", severity="warning"))
+    return problems

@@ -11,13 +11,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from rankup.backends.kube import Client, Forbidden, Object
-from rankup.backends.kubernetes import control, objects, observe, pods, state
+from rankup.backends.kube import Client, Forbidden
+from rankup.backends.kubernetes import control, observe, state
 from rankup.backends.kubernetes.logs import LogFollower, read_logs
 from rankup.backends.kubernetes.state import Snapshot
 from rankup.base.errors import ClusterError, InputError, Problem
 from rankup.plan.model import SCRATCH_DIR
 from rankup.runs import LogLine, Record, Run, Status
+from rankup.runs.cluster import Pod
 
 T = TypeVar("T")
 
@@ -62,7 +63,8 @@ class KubernetesRun(Run):
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         while self._end is None:
             found, status = self._look()
-            if reason := not status.done and next(filter(None, map(pods.unpullable, found.gang)), None):
+            reason = next(filter(None, (pod.missing_image for pod in found.gang)), None)
+            if reason and not status.done:
                 self._finish(found, dataclasses.replace(status, state="failed", message=reason))
             elif self._is_over(status):
                 self._finish(found, status)
@@ -78,7 +80,7 @@ class KubernetesRun(Run):
         if follow or not found:
             lines = self._follow(node, LogFollower.read)
         else:
-            lines = read_logs(self.client, _on(node, found), pods.node_index)
+            lines = read_logs(self.client, _on(node, found))
         if rank is None:
             return lines
         # Without the supervisor nothing marks a line's rank, so its node's lines are the nearest answer.
@@ -92,7 +94,7 @@ class KubernetesRun(Run):
         status = state.status(found)
         if not status.done:
             control.mark_ended(self.client, found, dataclasses.replace(status, state="stopped", message=""))
-        if status.state != "succeeded" or any(map(pods.is_live, found.gang)):
+        if status.state != "succeeded" or any(pod.is_live for pod in found.gang):
             control.release(self.client, self._tracker)
 
     def remove(self) -> None:
@@ -101,7 +103,7 @@ class KubernetesRun(Run):
             control.remove_and_wait(self.client, self._tracker)
 
     def stacks(self) -> dict[int, str]:
-        running = [pod for _, pod in sorted(state.current_pods(self.snapshot()).items()) if pods.is_running(pod)]
+        running = [pod for _, pod in sorted(state.current_pods(self.snapshot()).items()) if pod.is_running]
         for pod in running[:2]:
             with contextlib.suppress(ClusterError, ValueError):
                 answer = _ask(self.client, pod, [*control.NODE_SCRIPT, "stacks"], _STACKS_SECONDS)
@@ -123,11 +125,11 @@ class KubernetesRun(Run):
         pod = state.current_pods(found).get(node)
         if pod is None and not 0 <= node < found.size:
             raise InputError(f"{self.id} has no node {node}", f"its nodes are 0 to {found.size - 1}")
-        if pod is None or not pods.is_running(pod):
+        if pod is None or not pod.is_running:
             raise ClusterError(
                 f"node {node} of {self.id} is not running", f"`rankup status {self.id}` shows how it stands"
             )
-        name, container = pod["metadata"]["name"], pods.main_container(pod)
+        name, container = pod.name, pod.main_name
         return self.client.exec_stream(
             name, command, container=container, stdout=stdout, stderr=stderr, stdin=stdin, tty=tty
         )
@@ -164,7 +166,7 @@ class KubernetesRun(Run):
 
     def _finish(self, found: Snapshot, status: Status) -> None:
         nodes_left = any(node.phase not in ("failed", "succeeded") for node in status.nodes)
-        if status.state == "failed" and nodes_left and not objects.annotation(found.anchor, objects.ENDED):
+        if status.state == "failed" and nodes_left and not found.ended:
             with contextlib.suppress(Forbidden):  # a user who may only look
                 control.mark_ended(self.client, found, status)
                 control.release(self.client, self._tracker)
@@ -173,7 +175,7 @@ class KubernetesRun(Run):
             self._tracker.close()
 
     def _follow(self, node: int | None, read: Callable[[LogFollower, float], list[T]]) -> Iterator[T]:
-        with LogFollower(self.client, pods.node_index) as follower:
+        with LogFollower(self.client) as follower:
             next_look = 0.0
             while not follower.done:
                 if time.monotonic() >= next_look:
@@ -192,7 +194,7 @@ def current_status(client: Client, found: Snapshot) -> Status:
     if status.done or not (found.record.retries and found.record.supervised):
         return status
     for _, pod in sorted(state.current_pods(found).items()):
-        if pods.is_running(pod):
+        if pod.is_running:
             with contextlib.suppress(ClusterError, ValueError):
                 attempt = int(_ask(client, pod, ["sh", "-c", _READ_ATTEMPT], _ATTEMPT_SECONDS))
                 return dataclasses.replace(status, attempt=max(attempt, status.attempt))
@@ -205,12 +207,12 @@ def _unsettled(status: Status) -> int:
     return sum(node.phase in ("scheduled", "pulling", "running") for node in status.nodes)
 
 
-def _ask(client: Client, pod: Object, command: Sequence[str], timeout: float) -> bytes:
-    return client.exec(pod["metadata"]["name"], command, container=pods.main_container(pod), timeout=timeout).stdout
+def _ask(client: Client, pod: Pod, command: Sequence[str], timeout: float) -> bytes:
+    return client.exec(pod.name, command, container=pod.main_name, timeout=timeout).stdout
 
 
-def _on(node: int | None, found: Snapshot) -> list[Object]:
-    return [pod for pod in found.gang if node is None or pods.node_index(pod) == node]
+def _on(node: int | None, found: Snapshot) -> list[Pod]:
+    return [pod for pod in found.gang if node is None or pod.index == node]
 
 
 def _is_for(line: LogLine, rank: int) -> bool:

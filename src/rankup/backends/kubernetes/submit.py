@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 from rankup import kinds
 from rankup.backends.kube import CONFIGMAPS, Client, Conflict, Forbidden, Object
 from rankup.backends.kubernetes import claim, control, keys, objects, observe, preflight
-from rankup.backends.kubernetes.objects import annotation
 from rankup.backends.kubernetes.run import KubernetesRun
 from rankup.base.errors import ClusterError, Problem
 from rankup.plan import code
 from rankup.plan.model import Plan
+from rankup.runs.cluster import View
+from rankup.runs.cluster.labels import RECORD, ROLE_LABEL
 
 _ROLLBACK_PATIENCE = 5
 
@@ -43,7 +44,7 @@ def submit(client: Client, submission: Submission) -> KubernetesRun:
     try:
         _create(client, manifests, submission.archive)
     except BaseException as error:
-        _roll_back(client, plan, manifests[0], error)
+        _roll_back(client, plan, View(manifests[0]), error)
         raise
     return KubernetesRun(
         client, plan.id, plan.record, (*plan.job.locate(plan.warnings), *kinds.warnings(plan), *problems)
@@ -58,7 +59,7 @@ def prepare(plan: Plan) -> Submission:
     rendered = kinds.manifests(plan, None if on_claim else archive)
     anchor = next(o for o in rendered if (o["kind"], o["metadata"]["name"]) == ("ConfigMap", plan.id))
     notes = {
-        objects.RECORD: plan.record.dumps(),
+        RECORD: plan.record.dumps(),
         objects.SUBMISSION: f"{time.time_ns()}-{secrets.token_hex(4)}",
     }
     if on_claim:
@@ -66,7 +67,7 @@ def prepare(plan: Plan) -> Submission:
     rest = [item for item in rendered if item is not anchor]
     manifests = [
         _with_metadata(anchor, "annotations", notes),
-        *keys.secrets(plan, objects.identity(anchor)),
+        *keys.secrets(plan, objects.identity(View(anchor))),
         *(_marked(item) for item in sorted(rest, key=objects.is_workload)),
     ]
     return Submission(plan, manifests, archive)
@@ -81,7 +82,7 @@ def _archive(plan: Plan) -> bytes | None:
 
 def _marked(item: Object) -> Object:
     """Lists of runs pass over the megabytes of code by this label."""
-    return _with_metadata(item, "labels", {objects.ROLE: "code"}) if "binaryData" in item else item
+    return _with_metadata(item, "labels", {ROLE_LABEL: "code"}) if "binaryData" in item else item
 
 
 def _with_metadata(item: Object, key: str, entries: dict[str, str]) -> Object:
@@ -93,7 +94,7 @@ def _create(client: Client, manifests: list[Object], archive: bytes | None) -> N
     owned = {"ownerReferences": [objects.owner(anchor)]}
     supporting = [item for item in manifests[1:] if not objects.is_workload(item)]
     _create_all(client, [item | {"metadata": item["metadata"] | owned} for item in supporting])
-    if archive and annotation(anchor, objects.CODE_CLAIM):
+    if archive and anchor.annotation(objects.CODE_CLAIM):
         claim.upload(client, anchor, archive)
     if manifests[-1]["kind"] == "Pod":
         _create_all(client, [o | {"metadata": o["metadata"] | owned} for o in manifests if o["kind"] == "Pod"])
@@ -102,10 +103,10 @@ def _create(client: Client, manifests: list[Object], archive: bytes | None) -> N
     # From here on `kubectl delete job` takes the whole run along. That is a courtesy, not worth a failure.
     with contextlib.suppress(Forbidden):
         ownership = {"metadata": {"ownerReferences": [objects.owner(workload)]}}
-        client.patch(CONFIGMAPS, anchor["metadata"]["name"], ownership)
+        client.patch(CONFIGMAPS, anchor.name, ownership)
 
 
-def _create_all(client: Client, manifests: list[Object]) -> list[Object]:
+def _create_all(client: Client, manifests: list[Object]) -> list[View]:
     """Ctrl-C waits for the requests in flight: an object made after the rollback had looked would stay."""
     pool = ThreadPoolExecutor(8)
     try:
@@ -114,9 +115,9 @@ def _create_all(client: Client, manifests: list[Object]) -> list[Object]:
         pool.shutdown(cancel_futures=True)
 
 
-def _create_one(client: Client, manifest: Object) -> Object:
+def _create_one(client: Client, manifest: Object) -> View:
     try:
-        return client.create(manifest).object
+        return View(client.create(manifest).object)
     except Conflict as error:
         if error.reason != "AlreadyExists":
             # Creations that charge one quota at once can collide; the loser has made nothing.
@@ -125,12 +126,12 @@ def _create_one(client: Client, manifest: Object) -> Object:
         raise ClusterError(problem.message, problem.hint) from None
 
 
-def _roll_back(client: Client, plan: Plan, anchor: Object, cause: BaseException) -> None:
+def _roll_back(client: Client, plan: Plan, anchor: View, cause: BaseException) -> None:
     """Only the submitter whose anchor is stored may clean up: the other has lost a race, and owns nothing."""
     patience, client.session.patience = client.session.patience, _ROLLBACK_PATIENCE
     try:
         found = observe.snapshot(client, plan.id, plan.record)
-        if annotation(found.anchor, objects.SUBMISSION) == annotation(anchor, objects.SUBMISSION):
+        if found.submission == anchor.annotation(objects.SUBMISSION):
             with contextlib.suppress(ClusterError):
                 claim.erase(client, found)
             control.remove(client, observe.snapshot(client, plan.id, plan.record))

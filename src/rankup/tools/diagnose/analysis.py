@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
+from rankup.runs.facts import Facts
 from rankup.tools.diagnose import cluster, faults, ranks, stacks
-from rankup.tools.diagnose.facts import Facts
 from rankup.tools.diagnose.faults import Fault
 from rankup.tools.diagnose.findings import Findings, Hit, quote, stated
 from rankup.tools.diagnose.model import Diagnosis

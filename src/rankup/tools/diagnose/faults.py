@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from rankup.tools.diagnose.facts import Facts
+from rankup.runs.facts import Facts
 from rankup.tools.diagnose.findings import Findings, Hit, Told, deleted, stated
 from rankup.tools.diagnose.scan import classify
 
@@ -76,7 +76,7 @@ def hits(fault: Fault, pod: str, facts: Facts) -> list[Hit]:
         cause = "socket-fallback" if "sockets" in fault.message else "no-gpudirect"
         found = [stated(cause, source, fault.message, weight=45)]
     elif fault.reason == "lost":
-        gone = facts.pods and pod not in {item["metadata"]["name"] for item in facts.pods}
+        gone = facts.pods and pod not in {item.name for item in facts.pods}
         found = [deleted(source, fault.message, 46) if gone else stated("node-lost", source, fault.message, weight=46)]
     elif fault.code in (135, 137):
         signatures = [signature for signature, _ in classify(f"exitcode: {fault.code}") if signature.cause]

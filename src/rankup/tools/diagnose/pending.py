@@ -7,15 +7,18 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from rankup.runs.cluster import Event, Pod, View
+from rankup.runs.cluster.event import CREATION_FAILURES
+from rankup.runs.cluster.labels import KUEUE_QUEUE
+from rankup.runs.cluster.pod import without_preemption
+from rankup.runs.facts import Facts
 from rankup.tools.diagnose import capacity
-from rankup.tools.diagnose.facts import Facts, Object, conditions, containers, dig, is_suspended, name_of, subject, when
 from rankup.tools.diagnose.findings import quote
-from rankup.tools.diagnose.model import Diagnosis
+from rankup.tools.diagnose.model import Diagnosis, Evidence
 from rankup.tools.diagnose.scan import classify
 from rankup.tools.diagnose.signatures import causes
 
-_STARTING = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
-_REFUSALS = ("FailedCreate", "FailedCreatePod", "ValidationError", "JobCreationFailed", "MPIJobFailed")
+_REFUSALS = (*CREATION_FAILURES, "FailedCreatePod")
 _SETUP_FAILURES = {
     "FailedMount": "mount-failed",
     "FailedAttachVolume": "mount-failed",
@@ -33,13 +36,13 @@ def diagnose_pending(facts: Facts) -> Diagnosis | None:
     return next((found for gate in gates for found in gate(facts)), None)
 
 
-def _answer(cause: str, source: str, text: str, pod: Object | None = None) -> Diagnosis:
+def _answer(cause: str, source: str, text: str, pod: Pod | None = None) -> Diagnosis:
     row = causes()[cause]
     return Diagnosis(
         row.summary,
         cause,
-        pod=name_of(pod) if pod else None,
-        node=dig(pod, "spec", "nodeName"),
+        pod=pod.name if pod else None,
+        node=pod.host if pod and pod.host else None,
         evidence=(quote(source, None, text),),
         fix=row.fix,
         retry=row.retry,
@@ -53,117 +56,126 @@ def _cause_of(text: str, default: str) -> str:
 
 
 def _queued(facts: Facts) -> Iterator[Diagnosis]:
-    workload = facts.workload
-    suspended = is_suspended(workload)
-    gated = [pod for pod in facts.pods if pod["spec"].get("schedulingGates")]
-    held = [item for item in facts.admissions if dig(item, "status", "phase") == "Pending"]
-    if not (suspended or gated or held):
+    held = _held_by_queue(facts)
+    if held is None:
         return
-    holder = workload if suspended and workload else (gated or held)[0]
-    queue = dig(workload or holder, "metadata", "labels", "kueue.x-k8s.io/queue-name")
-    state = "is suspended" if suspended else "has a scheduling gate" if gated else "is pending"
-    source = f"{holder.get('kind', 'pod').lower()}/{name_of(holder)}"
-    answer = _answer("queue-waiting", source, state + (f", in the queue {queue}" if queue else ""))
-    reasons = [
-        quote(f"{item.get('kind', 'workload').lower()}/{name_of(item)}", None, condition["message"])
-        for item in facts.admissions
-        for kind, condition in conditions(item).items()
-        if condition.get("message") and (condition["status"] == "False" or kind in ("Unschedulable", "Evicted"))
+    holder, state = held
+    queue = (facts.workload or holder).label(KUEUE_QUEUE)
+    if queue:
+        state += f", in the queue {queue}"
+    answer = _answer("queue-waiting", holder.reference, state)
+    if holder is facts.workload and not facts.admissions:
+        if queue:
+            note = "No queue has taken the job up. Is Kueue installed?"
+        else:
+            note = "It names no queue, so it waits until someone resumes it."
+        answer = replace(answer, notes=(note,))
+    yield replace(answer, evidence=(*_queue_reasons(facts)[:3], *answer.evidence))
+
+
+def _held_by_queue(facts: Facts) -> tuple[View, str] | None:
+    """The object that a queue holds back, and how."""
+    if facts.workload and facts.workload.is_suspended:
+        return facts.workload, "is suspended"
+    for pod in facts.pods:
+        if pod.spec.is_gated:
+            return pod, "has a scheduling gate"
+    for admission in facts.admissions:
+        if admission.phase == "Pending":
+            return admission, "is pending"
+    return None
+
+
+def _queue_reasons(facts: Facts) -> list[Evidence]:
+    return [
+        quote(admission.reference, None, condition.message)
+        for admission in facts.admissions
+        for condition in admission.conditions.values()
+        if condition.message and (condition.is_false or condition.type in ("Unschedulable", "Evicted"))
     ]
-    notes: tuple[str, ...] = ()
-    if suspended and not facts.admissions:
-        notes = (
-            "No queue has taken the job up. Is Kueue installed?"
-            if queue
-            else "It names no queue, so it waits until someone resumes it.",
-        )
-    yield replace(answer, evidence=(*reasons[:3], *answer.evidence), notes=notes)
+
+
+def _oldest_first(events: list[Event]) -> list[Event]:
+    return sorted(events, key=lambda event: event.last_seen)
 
 
 def _refused(facts: Facts) -> Iterator[Diagnosis]:
     """A controller that cannot make a pod says so only in events, which outlive the trouble."""
-    refusals = sorted((event for event in facts.events if event.get("reason") in _REFUSALS), key=when)
+    refusals = [event for event in facts.events if event.reason in _REFUSALS]
     if not refusals:
         return
+    latest = _oldest_first(refusals)[-1]
     if facts.nodes_wanted:
         lacking = len({index for index in facts.indexes.values() if index >= 0}) < facts.nodes_wanted
     else:
-        lacking = all(pod["metadata"]["creationTimestamp"][:19] <= when(refusals[-1]) for pod in facts.pods)
+        lacking = all(latest.happened_since(pod.created) for pod in facts.pods)
     if lacking:
-        text = refusals[-1].get("message", "")
-        yield _answer(_cause_of(text, "pod-refused"), subject(refusals[-1]), text)
+        yield _answer(_cause_of(latest.message, "pod-refused"), latest.about, latest.message)
 
 
 def _stuck_on_node(facts: Facts) -> Iterator[Diagnosis]:
-    placed = [pod for pod in facts.pods if pod["spec"].get("nodeName") and dig(pod, "status", "phase") == "Pending"]
-    warnings: dict[str, list[Object]] = {}
-    for event in sorted(facts.events, key=when):
-        if event.get("type") == "Warning" and not _PASSING.search(event.get("message", "")):
-            warnings.setdefault(subject(event), []).append(event)
-    stuck = [found for pod in placed if (found := _pod_trouble(pod, warnings.get(f"pod/{name_of(pod)}", [])))]
+    placed = [pod for pod in facts.pods if pod.host and pod.phase == "Pending"]
+    warnings: dict[str, list[Event]] = {}
+    for event in _oldest_first(facts.events):
+        if event.is_warning and not _PASSING.search(event.message):
+            warnings.setdefault(event.about, []).append(event)
+    stuck = [found for pod in placed if (found := _pod_trouble(pod, warnings.get(pod.reference, [])))]
     if not stuck:
         return
     first = stuck[0]
     alike = [found for found in stuck if found.cause == first.cause]
+    others_run = any(pod.phase == "Running" for pod in facts.pods)
     if len(alike) > 1:
         yield replace(first, pod=None, node=None, notes=(f"{len(alike)} pods are held up alike.",))
-        return
-    others_run = any(dig(pod, "status", "phase") == "Running" for pod in facts.pods)
-    at_fault = first.node and others_run and causes()[first.cause or ""].node
-    yield replace(first, exclude_nodes=(first.node or "",) if at_fault else ())
+    elif first.node and others_run and causes()[first.cause or ""].node:
+        yield replace(first, exclude_nodes=(first.node,))
+    else:
+        yield first
 
 
-def _pod_trouble(pod: Object, warnings: list[Object]) -> Diagnosis | None:
-    source = f"pod/{name_of(pod)}"
-    for status in containers(pod):
-        waiting = dig(status, "state", "waiting") or {}
-        if waiting.get("reason") and waiting["reason"] not in _STARTING:
-            text = f"{waiting['reason']}: {waiting.get('message', '')}"
-            if _PASSING.search(text):
-                continue
-            # Back-off messages leave out what the registry answered.
-            pulls = [event["message"] for event in warnings if "Failed to pull" in event.get("message", "")]
-            return _answer(_cause_of(text, "container-not-started"), source, (pulls or [text])[-1], pod)
-    begun = any(dig(status, "state", "waiting") is None for status in containers(pod))
-    if begun or dig(conditions(pod), "PodReadyToStartContainers", "status") == "True":
+def _pod_trouble(pod: Pod, warnings: list[Event]) -> Diagnosis | None:
+    for container in pod.containers:
+        wait = container.wait
+        # A container in a crash loop did start, so its log tells more than its status.
+        if wait is None or wait.is_routine or wait.reason in ("", "CrashLoopBackOff") or _PASSING.search(str(wait)):
+            continue
+        # Back-off messages leave out what the registry answered.
+        pulls = [event.message for event in warnings if "Failed to pull" in event.message]
+        text = pulls[-1] if pulls else str(wait)
+        return _answer(_cause_of(str(wait), "container-not-started"), pod.reference, text, pod)
+    begun = any(container.wait is None for container in pod.containers)
+    if begun or pod.holds("PodReadyToStartContainers"):
         return None
     for event in reversed(warnings):
-        if default := _SETUP_FAILURES.get(event.get("reason", "")):
-            return _answer(_cause_of(event["message"], default), source, event["message"], pod)
+        if default := _SETUP_FAILURES.get(event.reason):
+            return _answer(_cause_of(event.message, default), pod.reference, event.message, pod)
     return None
 
 
 def _never_started(facts: Facts) -> Iterator[Diagnosis]:
     """Once a run has been given up, only events remain of the pods that held it back."""
-    started = {subject(event) for event in facts.events if event.get("reason") == "Started"}
-    for event in sorted(facts.events, key=when, reverse=True):
-        text = event.get("message", "").partition(" preemption:")[0]
-        waited = subject(event).startswith("pod/") and subject(event) not in started
-        if waited and event.get("type") == "Warning" and (cause := _cause_of(text, "")):
-            yield _answer(cause, subject(event), text)
+    started = {event.about for event in facts.events if event.reason == "Started"}
+    for event in sorted(facts.events, key=lambda event: event.last_seen, reverse=True):
+        text = without_preemption(event.message)
+        waited = event.about_kind == "Pod" and event.about not in started
+        if waited and event.is_warning and (cause := _cause_of(text, "")):
+            yield _answer(cause, event.about, text)
 
 
 def _unscheduled(facts: Facts) -> Iterator[Diagnosis]:
-    refused = [
-        (pod, str(condition.get("message", "")))
-        for pod in facts.pods
-        if (condition := conditions(pod).get("PodScheduled")) and condition["status"] == "False"
-    ]
+    refused = [pod for pod in facts.pods if pod.is_unschedulable]
     if not refused:
         return
     # The commonest message; those of a gang scheduler's other pods only refer to it.
-    text = Counter(text for _, text in refused).most_common(1)[0][0]
-    pod = next(pod for pod, said in refused if said == text)
-    text = text.partition(" preemption:")[0].partition(" no new claims")[0]
-    cause, notes = capacity.explain(_cause_of(text, "too-few-nodes"), pod, facts)
-    answer = replace(_answer(cause, f"pod/{name_of(pod)}", text, pod), notes=tuple(notes))
-    if cause == "insufficient-gpus" and capacity.is_too_large(pod, facts):
+    commonest = Counter(pod.scheduler_message for pod in refused).most_common(1)[0][0]
+    pod = next(pod for pod in refused if pod.scheduler_message == commonest)
+    text = without_preemption(commonest).partition(" no new claims")[0]
+    cause, notes = capacity.explain(_cause_of(text, "too-few-nodes"), pod.spec, facts)
+    answer = replace(_answer(cause, pod.reference, text, pod), notes=tuple(notes))
+    if cause == "insufficient-gpus" and capacity.is_too_large(pod.spec, facts):
         summary, fix = "No node has as many GPUs as one pod asks for.", "Lower `gpus:`, or add larger nodes."
         answer = replace(answer, summary=summary, fix=fix, retry="no")
-    placed = sum(
-        bool(other["spec"].get("nodeName")) and dig(other, "status", "phase") in ("Pending", "Running")
-        for other in facts.pods
-    )
+    placed = sum(1 for other in facts.pods if other.host and other.phase in ("Pending", "Running"))
     if placed:
         answer = replace(
             answer,

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from rankup import kinds
 from rankup.backends import kube
 from rankup.backends.kube import Client, Object, Resource
-from rankup.backends.kubernetes import fit, objects, preflight
+from rankup.backends.kubernetes import objects, preflight, room
 from rankup.backends.kubernetes.references import references
 from rankup.base.errors import Problem
-from rankup.base.formats import quantity
 from rankup.plan.model import Plan
-from rankup.tools.diagnose.facts import dig
+from rankup.runs.cluster import Pod, PodSpec, View, dig
 from rankup.tools.doctor.findings import Finding, Level, or_pass, some
 
 # Where backoffLimitPerIndex, podReplacementPolicy and native sidecars came on by default.
@@ -24,7 +23,6 @@ _Need = tuple[Level, str, Resource, str]  # what its lack is, the verb, the reso
 
 _DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
 _STORAGE_CLASSES = Resource("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False)
-_KUEUE = ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1")
 _VOLCANO = "scheduling.volcano.sh/v1beta1"
 # A word in the name or the image of each kind's controller.
 _CONTROLLERS = {
@@ -46,14 +44,13 @@ class Subject:
     given: bool
 
     @property
-    def templates(self) -> list[Object]:
+    def templates(self) -> list[Pod]:
         return objects.templates(self.manifests)
 
     @property
-    def spec(self) -> Object:
+    def spec(self) -> PodSpec:
         """One node's pod."""
-        spec: Object = next(t["spec"] for t in self.templates if objects.label(t, objects.ROLE) != "launcher")
-        return spec
+        return objects.node_spec(self.manifests)
 
 
 def version(text: str) -> list[Finding]:
@@ -95,7 +92,8 @@ def _needs(subject: Subject) -> list[_Need]:
     apis = dict.fromkeys((item["apiVersion"], item["kind"]) for item in subject.manifests)
     made = [client.resource(*api) for api in apis if client.serves(*api)]
     read = [kube.CONFIGMAPS, made[-1], kube.PODS]
-    made += [kube.SECRETS] * bool(kinds.needs_ssh_key(plan) or plan.private)
+    if kinds.needs_ssh_key(plan) or plan.private:
+        made.append(kube.SECRETS)
     needs: list[_Need] = [("fail", "watch", kube.PODS, ""), ("fail", "get", kube.PODS, "log")]
     for verb, resources in {"create": made, "delete": [*made, kube.PODS], "get": read, "list": read}.items():
         needs += [("fail", verb, resource, "") for resource in resources]
@@ -112,11 +110,11 @@ def operators(subject: Subject) -> list[Finding]:
     if kind not in _CONTROLLERS:
         served = [name for name in _CONTROLLERS if client.serves(*_api(kinds.KINDS[name].resource))]
         return [Finding("operators", "pass", f"none needed; other kinds served: {', '.join(served) or 'none'}")]
-    for deployment in client.list(_DEPLOYMENTS, all_namespaces=True):
-        containers = dig(deployment, "spec", "template", "spec", "containers")
-        words = " ".join([deployment["metadata"]["name"], *(c.get("image", "") for c in containers)])
-        if re.search(_CONTROLLERS[kind], words) and dig(deployment, "status", "availableReplicas"):
-            return [Finding("operators", "pass", f"{kind} is served, and {deployment['metadata']['name']} runs")]
+    for deployment in map(View, client.list(_DEPLOYMENTS, all_namespaces=True)):
+        containers = dig(deployment.raw, "spec", "template", "spec", "containers")
+        words = " ".join([deployment.name, *(c.get("image", "") for c in containers)])
+        if re.search(_CONTROLLERS[kind], words) and deployment.status.get("availableReplicas"):
+            return [Finding("operators", "pass", f"{kind} is served, and {deployment.name} runs")]
     message = f"{kind} is served, but no Deployment of its operator is running"
     return [Finding("operators", "warn", message, "unless your cloud runs it for you, start it or use `--kind job`")]
 
@@ -135,9 +133,9 @@ def queues(subject: Subject) -> list[Finding]:
         return [Finding("queues", "fail", message, "choose an open one from `kubectl get queues`")]
     if problems := preflight.check_queue(client, subject.plan.job):
         return _findings("queues", subject, problems, warning="fail")
-    served_as = next((version for version in _KUEUE if client.serves(version, "LocalQueue")), None)
+    served_as = next((version for version in preflight.KUEUE_VERSIONS if client.serves(version, "LocalQueue")), None)
     listed = client.list(client.resource(served_as, "LocalQueue")) if served_as else []
-    local = {item["metadata"]["name"]: item for item in listed if not queue or item["metadata"]["name"] == queue.kueue}
+    local = {item.name: item for item in map(View, listed) if not queue or item.name == queue.kueue}
     stopped = [
         Finding("queues", "fail" if queue else "warn", f"the queue {name} admits nothing: {why}", "ask its owner")
         for name, item in local.items()
@@ -146,25 +144,27 @@ def queues(subject: Subject) -> list[Finding]:
     return or_pass("queues", stopped, f"Kueue queues: {some(list(local)) or 'none'}")
 
 
-def _why_inactive(queue: Object) -> str | None:
-    if (policy := dig(queue, "spec", "stopPolicy")) not in (None, "None"):
+def _why_inactive(queue: View) -> str | None:
+    if (policy := dig(queue.raw, "spec", "stopPolicy")) not in (None, "None"):
         return f"its stopPolicy is {policy}"
-    inactive = (c for c in dig(queue, "status", "conditions") or [] if (c["type"], c["status"]) == ("Active", "False"))
-    return next((c.get("message") or c.get("reason", "inactive") for c in inactive), None)
+    active = queue.conditions.get("Active")
+    if active and active.is_false:
+        return active.message or active.reason or "inactive"
+    return None
 
 
 def quota(subject: Subject) -> list[Finding]:
     """Whether the namespace's quotas have room for the whole gang now; without a job, for anything."""
-    quotas = subject.client.list(kube.QUOTAS)
+    quotas = [room.Quota(item) for item in subject.client.list(kube.QUOTAS)]
     if subject.given:
-        problems = fit.check_quotas(subject.spec, subject.plan.nodes, quotas)
+        problems = room.check_quotas(subject.spec, subject.plan.nodes, quotas)
         found = _findings("quota", subject, problems, warning="fail")
     else:
         found = [
-            Finding("quota", "warn", f"the quota {item['metadata']['name']} has no {key} left", "ask for more")
+            Finding("quota", "warn", f"the quota {item.name} has no {key} left", "ask for more")
             for item in quotas
-            for key, limit in (dig(item, "spec", "hard") or {}).items()
-            if quantity.parse(dig(item, "status", "used", key) or 0) >= quantity.parse(limit)
+            for key in item.limits
+            if not item.left(key)
         ]
     return or_pass("quota", found, "there is room" if quotas else "the namespace has none")
 
@@ -194,26 +194,25 @@ def claims(subject: Subject) -> list[Finding]:
     found = _referenced("claims", subject, claims=True)
     if subject.given:
         names = [reference.name for reference in references(subject.spec) if reference.resource == kube.CLAIMS]
-        items = [] if found else [client.get(kube.CLAIMS, name) for name in names]
+        items = [] if found else [View(client.get(kube.CLAIMS, name)) for name in names]
     else:
-        items = client.list(kube.CLAIMS)
+        items = [View(claim) for claim in client.list(kube.CLAIMS)]
     found += [finding for item in items for finding in _stuck(subject, item)]
-    return or_pass("claims", found, f"usable: {some([item['metadata']['name'] for item in items]) or 'none used'}")
+    return or_pass("claims", found, f"usable: {some([item.name for item in items]) or 'none used'}")
 
 
-def _stuck(subject: Subject, claim: Object) -> Iterator[Finding]:
-    name, phase, wanted = (
-        claim["metadata"]["name"],
-        dig(claim, "status", "phase"),
-        claim["spec"].get("storageClassName"),
-    )
-    if phase == "Bound":
+def _stuck(subject: Subject, claim: View) -> Iterator[Finding]:
+    if claim.phase == "Bound":
         return
-    found = subject.client.find(_STORAGE_CLASSES, wanted) if wanted and phase == "Pending" else None
-    if dig(found, "volumeBindingMode") != "WaitForFirstConsumer":
-        absent = bool(wanted and phase == "Pending" and not found)
-        message = f"the claim {name} is {phase}" + f": its storage class {wanted} does not exist" * absent
-        yield Finding("claims", "fail" if subject.given else "warn", message, f"see `kubectl describe pvc {name}`")
+    message = f"the claim {claim.name} is {claim.phase}"
+    class_name = dig(claim.raw, "spec", "storageClassName")
+    if class_name and claim.phase == "Pending":
+        storage_class = subject.client.find(_STORAGE_CLASSES, class_name)
+        if storage_class is None:
+            message += f": its storage class {class_name} does not exist"
+        elif storage_class.get("volumeBindingMode") == "WaitForFirstConsumer":
+            return
+    yield Finding("claims", "fail" if subject.given else "warn", message, f"see `kubectl describe pvc {claim.name}`")
 
 
 def secrets(subject: Subject) -> list[Finding]:
@@ -223,7 +222,7 @@ def secrets(subject: Subject) -> list[Finding]:
 
 def _referenced(check: str, subject: Subject, claims: bool) -> list[Finding]:
     own = {item["metadata"]["name"] for item in subject.manifests} | {f"{subject.plan.id}-{s}" for s in ("ssh", "env")}
-    named = dict.fromkeys(found for template in subject.templates for found in references(template["spec"]))
+    named = dict.fromkeys(found for template in subject.templates for found in references(template.spec))
     wanted = [r for r in named if (r.resource == kube.CLAIMS) == claims and (claims or r.name not in own)]
     problems = [p for r in wanted for p in preflight.check_exists(subject.client, subject.plan.job, r)]
     return _findings(check, subject, problems)
@@ -240,7 +239,11 @@ def _is_unchecked(problem: Problem) -> bool:
 def _findings(check: str, subject: Subject, problems: Iterable[Problem], warning: Level = "warn") -> list[Finding]:
     found = []
     for problem in subject.plan.job.locate(problems):
-        level = "unknown" if _is_unchecked(problem) else "fail" if problem.severity == "error" else warning
+        level = warning
+        if _is_unchecked(problem):
+            level = "unknown"
+        elif problem.severity == "error":
+            level = "fail"
         place = f" ({problem.file}:{problem.line})" if problem.path and problem.line else ""
         fix = problem.hint or ("ask for that right" if level == "unknown" else "")
         found.append(Finding(check, level, problem.message + place, fix))

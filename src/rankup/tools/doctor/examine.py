@@ -9,6 +9,7 @@ from rankup import plan as planner
 from rankup.backends import kube
 from rankup.backends.kubernetes import room
 from rankup.base.formats import names
+from rankup.runs.cluster import Node
 from rankup.spec.model import Job
 from rankup.tools.doctor import access, nodes
 from rankup.tools.doctor.findings import Checkup, Finding
@@ -29,6 +30,7 @@ def examine(client: kube.Client, job: Job | None) -> Checkup:
     plan = planner.build(stand_in, names.new_id(stand_in.name))
     subject = access.Subject(client, plan, kinds.manifests(plan, None), given=job is not None)
     findings = access.version(client.version().get("gitVersion", ""))
+    # Each step is the names of some checks, and the function that makes them.
     steps: list[tuple[list[str], Callable[[access.Subject], list[Finding]]]] = [
         (["rights"], access.rights),
         (["operators"], access.operators),
@@ -36,9 +38,11 @@ def examine(client: kube.Client, job: Job | None) -> Checkup:
         (["quota"], access.quota),
         (["pod-security", "admission"], access.admission),
         (["claims"], access.claims),
-        *[(["secrets"], access.secrets)] * subject.given,
-        ([*_NODE_CHECKS, *["fit"] * subject.given], _examine_nodes),
     ]
+    if subject.given:
+        steps += [(["secrets"], access.secrets), ([*_NODE_CHECKS, "fit"], _examine_nodes)]
+    else:
+        steps.append((list(_NODE_CHECKS), _examine_nodes))
     with ThreadPoolExecutor(len(steps)) as pool:
         for found in pool.map(lambda step: _or_unknown(step[0], partial(step[1], subject)), steps):
             findings += found
@@ -57,17 +61,20 @@ def _blanks(job: Job | None) -> dict[str, object]:
 
 def _examine_nodes(subject: access.Subject) -> list[Finding]:
     client = subject.client
-    view = nodes.View.of(client.list(kube.NODES), subject.plan if subject.given else None, subject.spec)
+    listed = [Node(node) for node in client.list(kube.NODES)]
+    scope = nodes.Scope.of(listed, subject.plan if subject.given else None, subject.spec)
     findings = []
     for name, check in _NODE_CHECKS.items():
-        nothing = [Finding(name, "unknown", "there is no node to look at")]
-        findings += check(view) if view.nodes or name == "nodes" else nothing
+        if scope.nodes or name == "nodes":
+            findings += check(scope)
+        else:
+            findings.append(Finding(name, "unknown", "there is no node to look at"))
     if subject.given:
         try:
-            held = room.held(client.list(kube.PODS, fields=room.HOLDING, all_namespaces=True))
+            held = room.held(client, all_namespaces=True)
         except kube.Forbidden:
             held = None
-        findings += nodes.fits(view, held)
+        findings += nodes.fits(scope, held)
     return findings
 
 

@@ -48,4 +48,5 @@ def or_pass(name: str, findings: Iterable[Finding], message: str) -> list[Findin
 
 def some(names: Sequence[str], most: int = 3) -> str:
     """A list that stays one line long for a thousand nodes."""
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most} more" if len(names) > most else listed

@@ -1,0 +1,13 @@
+"""The names of the labels and annotations that rankup writes on objects, or reads from them."""
+
+MANAGED_BY = "app.kubernetes.io/managed-by"
+RUN_LABEL = "rankup.dev/run"
+NAME_LABEL = "rankup.dev/name"
+FORMAT_LABEL = "rankup.dev/format"
+ROLE_LABEL = "rankup.dev/role"  # "launcher", on a pod that holds no ranks
+NODE_LABEL = "rankup.dev/node"  # the node's index, where no controller labels it
+RECORD = "rankup.dev/run-record"
+
+KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+ZONE = "topology.kubernetes.io/zone"
