@@ -6,6 +6,7 @@ import pytest
 
 from rankup import InputError
 from rankup.inputs import madengine
+from rankup.inputs.detect import Format, detect
 
 CLEAN = json.dumps({"k8s": {"gpu_count": 2, "surprise": [1, 2]}, "distributed": {"nnodes": 3}}, indent=2)
 LINES = CLEAN.split("\n")
@@ -28,7 +29,7 @@ def read(text):
 
 @pytest.mark.parametrize("text", PASTES.values(), ids=PASTES)
 def test_a_paste_reads_like_the_clean_file_and_keeps_its_line_numbers(text):
-    assert madengine.recognises(text)
+    assert detect(text, "c.json") is Format.MADENGINE
     converted = read(text)
     assert converted.fields == read(CLEAN).fields
     note = next(note for note in converted.notes if "surprise" in note.message)
@@ -57,7 +58,7 @@ BROKEN = {
 
 @pytest.mark.parametrize(("text", "line", "hint"), BROKEN.values(), ids=BROKEN)
 def test_broken_json_is_named_with_its_line_and_remedy(text, line, hint):
-    assert madengine.recognises(text)
+    assert detect(text, "c.json") is Format.MADENGINE
     with pytest.raises(InputError) as caught:
         read(text)
     (problem,) = caught.value.problems
@@ -82,4 +83,4 @@ OTHERS = {
 
 @pytest.mark.parametrize("text", OTHERS.values(), ids=OTHERS)
 def test_other_files_are_not_taken_for_a_config(text):
-    assert not madengine.recognises(text)
+    assert detect(text, "c.json") is not Format.MADENGINE

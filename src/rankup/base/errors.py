@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from rankup.base.secrets import mask_message
+
 FieldPath = tuple[str | int, ...]
 
 
@@ -13,6 +15,7 @@ class Problem:
 
     Code that has no file at hand gives `path`, the job field at fault; `Job.locate` turns it into a position.
     `code` names the kind of problem where a program may want to act on it. It stays when the wording changes.
+    A secret in what the message or the hint quotes is masked.
     """
 
     message: str
@@ -23,6 +26,10 @@ class Problem:
     column: int | None = None
     severity: str = "error"
     code: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", mask_message(self.message))
+        object.__setattr__(self, "hint", mask_message(self.hint))
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
@@ -40,10 +47,11 @@ class RankupError(Exception):
     exit_code = 1
 
     def __init__(self, message: str, hint: str = "") -> None:
-        super().__init__(message)
-        self.message = message
-        self.hint = hint
-        self.problems: tuple[Problem, ...] = (Problem(message, hint),)
+        problem = Problem(message, hint)
+        super().__init__(problem.message)
+        self.message = problem.message
+        self.hint = problem.hint
+        self.problems: tuple[Problem, ...] = (problem,)
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.problems))

@@ -71,6 +71,7 @@ def fabric(job: Job, machine: Machine, gpus: int) -> str:
         "rankup cannot tell which network joins these GPU nodes, and a wrong guess would be silently slow",
         f"set `machine` (see `rankup machines`), or `fabric` to one of {', '.join(FABRICS)}",
         path=("fabric",) if job.fabric.model_fields_set else ("nodes",),
+        code="unknown-network",
     )
 
 

@@ -6,10 +6,10 @@ import re
 from dataclasses import dataclass, field
 
 from rankup.base.errors import Problem
+from rankup.base.secrets import looks_secret
 from rankup.plan.model import Setting
 from rankup.spec.model import Job
 from rankup.spec.parts import EnvValue
-from rankup.spec.variables import looks_secret
 
 _DOLLAR = re.compile(r"\$(?:\$|[A-Za-z_]\w*|\{[A-Za-z_]\w*(?::?[-+][\w/.:,=@$-]*)?\}|[({])", re.ASCII)
 _PER_RANK = re.compile(r"(?:LOCAL_)?(?:RANK|WORLD_SIZE)|MASTER_ADDR|RANKUP_ATTEMPT|OMPI_COMM_WORLD_\w+")

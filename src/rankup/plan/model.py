@@ -7,6 +7,7 @@ from typing import Any
 
 from rankup.base.catalog.machines import Machine
 from rankup.base.errors import Problem
+from rankup.base.secrets import masked_repr
 from rankup.runs import Record
 from rankup.spec.model import Job
 
@@ -27,6 +28,8 @@ class Setting:
     why: str = ""
     origin: str = ""  # "job", "machine", "fabric", "launcher" or "rankup"; the planner fills it in
     value_from: Object | None = None  # a variable's `valueFrom`, in place of `value`
+
+    __repr__ = masked_repr
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,8 @@ class Launch:
     per_node: str | None = None  # shell that MPI starts once on each node, in place of the ranks
     rank_env: tuple[str, ...] = ()  # shell that gives a rank RANK, LOCAL_RANK and WORLD_SIZE
 
+    __repr__ = masked_repr
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -97,6 +102,10 @@ class Plan:
     files: dict[str, str]  # mounted at FILES_DIR
     record: Record
     warnings: tuple[Problem, ...]
+
+    def __repr__(self) -> str:
+        """The rest follows from the job, and its scripts may hold secrets."""
+        return f"Plan(id={self.id!r}, job={self.job!r})"
 
     @property
     def nodes(self) -> int:

@@ -17,6 +17,7 @@ from yaml.nodes import MappingNode, Node, SequenceNode
 from rankup.base.errors import FieldPath, InputError, Problem, SpecError
 from rankup.base.formats import yamlio
 from rankup.base.formats.names import to_name
+from rankup.base.secrets import mask
 from rankup.spec.model import Job, Position, locate
 from rankup.spec.variables import Filler, map_text
 
@@ -30,7 +31,7 @@ _MAPPINGS = ("env", "labels", "annotations", "node_selector", "metrics", "mounts
 
 @dataclass
 class Draft:
-    """A job's fields before they are checked, and where each came from."""
+    """A job's fields before they are checked, and where each came from. Every reader hands over one of these."""
 
     fields: dict[str, Any] = field(default_factory=dict)
     positions: dict[FieldPath, Position] = field(default_factory=dict)
@@ -38,6 +39,7 @@ class Draft:
     notes: list[Problem] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     unquoted: set[FieldPath] = field(default_factory=set)  # scalars of Kubernetes objects, typed once filled in
+    command_as_given: str | list[str] | None = None  # from the command line, so no variable is filled into it
 
     def put(self, path: tuple[str, ...], value: Any, source: str | None = None) -> None:
         """Set one field, or remove it with None. A short form on the way is first made long."""
@@ -59,7 +61,7 @@ class Draft:
         """Apply `--set a.b=value`. The value is text, or YAML when it starts with a bracket or a brace."""
         key, equals, text = assignment.partition("=")
         if not equals or not key:
-            raise InputError(f"--set {key} has no value", "write --set FIELD=VALUE, as in --set env.LR=1e-4")
+            raise InputError(f"--set {mask(key)} has no value", "write --set FIELD=VALUE, as in --set env.LR=1e-4")
         head, _, rest = key.partition(".")
         path = (head, rest) if head in _MAPPINGS and rest else tuple(key.split("."))
         value: Any = None if text == "null" and head in Job.model_fields else text
@@ -98,10 +100,12 @@ class Draft:
                 data[name] = self.read(value, here, file)
         return data
 
-    def finish(self, environ: Mapping[str, str] | None = None, literal: Mapping[str, Any] | None = None) -> Job:
-        """The job, with variables filled in and then the `literal` fields laid over it."""
+    def finish(self, environ: Mapping[str, str] | None = None) -> Job:
+        """The job, with variables filled in."""
         filler = Filler(os.environ if environ is None else environ)
-        fields = map_text(filler.fill(self.fields), self._typed) | dict(literal or {})
+        fields = map_text(filler.fill(self.fields), self._typed)
+        if self.command_as_given:
+            fields["command"] = self.command_as_given
         problems = self.problems + filler.problems
         try:
             job = Job(**fields)
@@ -125,13 +129,18 @@ def parse(text: str, file: str) -> Draft:
     documents = yamlio.compose(text, file)
     if len(documents) != 1 or not isinstance(documents[0], MappingNode):
         line = yamlio.line_of(documents[-1]) if documents else 1
-        found = "it is empty" if not documents else "it holds several documents" if documents[1:] else "it is not one"
-        message = f"a job file is one mapping of fields, and {found}"
+        message = f"a job file is one mapping of fields, and {_what_instead(documents)}"
         raise InputError(message, "`rankup init` writes an example", file=file, line=line)
     draft = Draft(folder=Path(file).absolute().parent, positions={(): (file, 1, None)})
     draft.fields = draft.read(documents[0], (), file)
     draft.fields.setdefault("name", default_name(Path(file)))
     return draft
+
+
+def _what_instead(documents: list[Node]) -> str:
+    if not documents:
+        return "it is empty"
+    return "it holds several documents" if len(documents) > 1 else "it is not one"
 
 
 def default_name(path: Path) -> str:

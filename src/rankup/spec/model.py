@@ -18,6 +18,7 @@ from pydantic import (
     ValidationError,
 )
 
+from rankup.base import secrets
 from rankup.base.errors import FieldPath, Problem, SpecError
 from rankup.base.formats import names
 from rankup.spec.mistakes import explain
@@ -49,7 +50,7 @@ def _name(text: str) -> str:
     if not names.is_name(text):
         raise ValueError(
             f"{text!r} is not a valid name|use at most {names.MAX_NAME} lower-case letters, digits and hyphens, "
-            f"starting with a letter, such as {names.to_name(text)}"
+            f"starting with a letter, such as {names.to_name(secrets.mask(text))}"
         )
     return text
 
@@ -182,6 +183,10 @@ class Job(BaseModel):
             super().__init__(**fields)
         except ValidationError as error:
             raise SpecError.of(explain(error, Job)) from None
+
+    def __repr_args__(self) -> Iterable[tuple[str, Any]]:
+        """`repr` and `str` show the fields that were set, with secrets masked."""
+        return dict(secrets.masked_data(self.given())).items()
 
     @property
     def notes(self) -> tuple[Problem, ...]:

@@ -6,10 +6,12 @@ Validation turns the short form into the long, so later code sees only one.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from rankup.base import secrets
 from rankup.base.formats import duration, quantity
 
 
@@ -73,6 +75,9 @@ class Part(BaseModel):
         """The long form of `short`."""
         return {next(iter(cls.model_fields)): short}
 
+    def __repr_args__(self) -> Iterable[tuple[str, Any]]:
+        return dict(secrets.masked_data(self.model_dump(exclude_unset=True))).items()
+
     @model_validator(mode="before")
     @classmethod
     def _long_form(cls, value: Any) -> Any:
@@ -133,6 +138,10 @@ class EnvValue(Part):
     key: Text | None = None
     field: Text | None = None
     private: bool | None = None  # whether `value` travels in a Secret; by default, when it looks like one
+
+    def __repr_args__(self) -> Iterable[tuple[str, Any]]:
+        """Only the variable's name could tell that the value is no secret, and that is not known here."""
+        return [(name, secrets.MASK if name == "value" else item) for name, item in super().__repr_args__()]
 
 
 class MountSpec(Part):

@@ -7,23 +7,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from rankup.base.errors import FieldPath, Problem
+from rankup.base.secrets import looks_secret
 
 _CALLER = re.compile(r"(?<!\$)((?:\$\$)*)\$\{\{\s*(.*?)\s*\}\}")
 _ENV = re.compile(r"env\.([A-Za-z_]\w*)(?:\s*:-(.*))?", re.ASCII)
 _SHELL = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)[^}]*\})", re.ASCII)
-_SECRET_NAME = re.compile(
-    r"(?i)(?:^|_)(?:(?<!BOS_)(?<!EOS_)(?<!PAD_)(?<!UNK_)(?<!SEP_)(?<!CLS_)(?<!MASK_)(?<!STOP_)TOKEN"
-    r"|SECRET|PASSWORD|PASSWD|API_?KEY|(?:ACCESS|SECRET|PRIVATE)_KEY)$"
-)
-_URL_PASSWORD = re.compile(r"://[^/@\s:]*:[^/@\s$]+@")
 
 # Fields that a shell reads, or whose text belongs to another language.
 _DOLLARS_ALLOWED = ("command", "setup", "env", "metrics", "pod", "annotations", "launcher", "profile")
-
-
-def looks_secret(name: str, value: str = "") -> bool:
-    """Whether a variable's name or value says that it must not be shown."""
-    return bool(_SECRET_NAME.search(name) or _URL_PASSWORD.search(value))
 
 
 def map_text(data: Any, change: Callable[[str, FieldPath], Any], path: FieldPath = ()) -> Any:

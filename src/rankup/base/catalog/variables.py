@@ -19,7 +19,10 @@ from rankup.base.catalog.machines import Machine
 
 @dataclass(frozen=True)
 class Verdict:
-    """`rule` is the lint rule that reports it. `name` or `value` is what was probably meant."""
+    """`rule` is the lint rule that reports it. `name` or `value` is what was probably meant.
+
+    `remove` says that the remedy is to drop the setting.
+    """
 
     rule: str
     severity: str
@@ -27,6 +30,7 @@ class Verdict:
     hint: str
     name: str | None = None
     value: str | None = None
+    remove: bool = False
 
 
 @dataclass
@@ -118,7 +122,8 @@ def misnamed(name: str) -> Verdict | None:
     if name in table.removed:
         library, successor = table.removed[name]
         message = f"{library} no longer reads {name}, so it has no effect"
-        return Verdict("outdated-variable", "warning", message, f"use {successor}" if successor else "remove it")
+        hint = f"use {successor}" if successor else "remove it"
+        return Verdict("outdated-variable", "warning", message, hint, remove=not successor)
     if name in _MYTHS:
         message = f"no library reads {name}, so it has no effect unless your program reads it"
         return Verdict("unread-variable", "warning", message, _MYTHS[name])
@@ -177,7 +182,7 @@ def invalid(name: str, value: str) -> Verdict | None:
     exact = name.endswith(("_GDR_LEVEL", "_P2P_LEVEL"))
     given = [value]
     if name in ("NCCL_ALGO", "NCCL_PROTO"):  # lists such as `ring;allreduce:^tree,nvls`
-        given = [word.strip() for word in re.split("[,;]", re.sub(r"\w+:|\^", "", value)) if word.strip()]
+        given = [word.strip() for word in re.split("[,;]", re.sub(r"\b\w+:|\^", "", value)) if word.strip()]
     accepted = words if exact else [word.lower() for word in words]
     wrong = [word for word in given if (word if exact else word.lower()) not in accepted]
     if not wrong or (exact and value.isdigit()):
@@ -206,8 +211,8 @@ def harmful(
     return found or _anywhere(name, value)
 
 
-def _harm(severity: str, message: str, hint: str = "remove it") -> Verdict:
-    return Verdict("harmful-setting", severity, message, hint)
+def _harm(severity: str, message: str, hint: str = "remove it", remove: bool = True) -> Verdict:
+    return Verdict("harmful-setting", severity, message, hint, remove=remove)
 
 
 def _efa(name: str, value: str, machine: Machine | None) -> Verdict | None:
@@ -226,7 +231,7 @@ def _efa(name: str, value: str, machine: Machine | None) -> Verdict | None:
         message = f"{name} slows memory registration on EFA, whatever its value, and AWS advises against it"
         return _harm("warning", message, "remove it: the plugin sets FI_EFA_FORK_SAFE where that is needed")
     if name == "NCCL_BUFFSIZE":
-        return Verdict("pinned-tuning", "info", f"{name} overrides the EFA plugin's choice", "remove it")
+        return Verdict("pinned-tuning", "info", f"{name} overrides the EFA plugin's choice", "remove it", remove=True)
     return None
 
 
@@ -234,20 +239,28 @@ def _network(name: str, value: str, fabric: str | None, machine: Machine | None)
     if name == "NCCL_IB_DISABLE" and value == "1" and fabric in (*_VERBS, None):
         if fabric is None:
             message = "NCCL_IB_DISABLE=1 forces TCP, which wastes any InfiniBand or RoCE NICs that the nodes have"
-            return Verdict("rdma-disabled", "warning", message, "remove it: NCCL uses TCP by itself if it must")
+            return Verdict(
+                "rdma-disabled", "warning", message, "remove it: NCCL uses TCP by itself if it must", remove=True
+            )
         message = "NCCL_IB_DISABLE=1 forces TCP, so the RDMA NICs of these nodes stay idle"
-        return Verdict("rdma-disabled", "error", message, "remove it")
+        return Verdict("rdma-disabled", "error", message, "remove it", remove=True)
     if name == "NCCL_NET" and value.lower() == "socket" and fabric in _FAST:
-        return Verdict("rdma-disabled", "warning", f"NCCL_NET={value} forces TCP instead of {fabric}", "remove it")
+        return Verdict(
+            "rdma-disabled", "warning", f"NCCL_NET={value} forces TCP instead of {fabric}", "remove it", remove=True
+        )
     if name == "NCCL_NET" and value.lower() == "ib" and fabric in ("efa", "tcpx", "tcpxo"):
         return _harm("error", f"NCCL_NET={value} admits only verbs, which {fabric} does not offer")
     if name == "NCCL_NET_PLUGIN" and value.lower() == "none" and fabric in ("efa", "tcpx", "tcpxo"):
-        return Verdict("rdma-disabled", "error", f"without its plugin NCCL uses TCP, not {fabric}", "remove it")
+        return Verdict(
+            "rdma-disabled", "error", f"without its plugin NCCL uses TCP, not {fabric}", "remove it", remove=True
+        )
     direct = machine is None or machine.gpudirect_rdma is not False
     if name == "NCCL_NET_GDR_LEVEL" and value in ("0", "LOC") and fabric in _FAST and direct:
         return _harm("warning", f"{name}={value} turns GPUDirect off, so data goes through host memory")
     if name == "NCCL_SOCKET_IFNAME" and value in ("lo", "=lo"):
-        return _harm("error", f"{name}={value} leaves only loopback, so nodes cannot reach each other", "use eth0")
+        return _harm(
+            "error", f"{name}={value} leaves only loopback, so nodes cannot reach each other", "use eth0", remove=False
+        )
     return None
 
 
@@ -260,7 +273,7 @@ def _pinned(name: str, value: str, fabric: str | None) -> Verdict | None:
         cost = "rules out the other algorithms, which are faster at some sizes"
     else:
         return None
-    return Verdict("pinned-tuning", "warning", f"{name}={value} {cost}", "remove it, and let NCCL choose")
+    return Verdict("pinned-tuning", "warning", f"{name}={value} {cost}", "remove it, and let NCCL choose", remove=True)
 
 
 def _anywhere(name: str, value: str) -> Verdict | None:

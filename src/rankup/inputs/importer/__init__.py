@@ -4,6 +4,6 @@ Each part of the manifest becomes a job field, is kept under `pod:`, or is named
 carried without changing the training is refused with the reason.
 """
 
-from rankup.inputs.importer.conversion import Imported, convert, recognises
+from rankup.inputs.importer.conversion import Imported, convert, read
 
-__all__ = ["Imported", "convert", "recognises"]
+__all__ = ["Imported", "convert", "read"]

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from rankup.base import shell
 from rankup.inputs.importer import environment, marks, per_node, script, words
-from rankup.inputs.importer.draft import Draft, count, listing
+from rankup.inputs.importer.draft import ManifestDraft, count, listing
 from rankup.inputs.importer.gang import Gang
 from rankup.inputs.importer.launchers import READERS, Start
 from rankup.inputs.importer.script import Statement, Unsplittable
@@ -24,7 +24,7 @@ _MPI = ("mpirun", "horovodrun")
 _HARMLESS_WRAPPER = re.compile(r"(.*/)?(exec|env|nohup|tini|dumb-init|time|python[\d.]*)|--|-[mupv]")
 
 
-def read(gang: Gang, draft: Draft, given: Sequence[str] | str | None) -> Draft:
+def read(gang: Gang, draft: ManifestDraft, given: Sequence[str] | str | None) -> ManifestDraft:
     """The draft with the command added. It may be a copy, since a failed attempt must leave no trace."""
     starter, launch = gang.starter, gang.starter.launch
     mpi = gang.lead is not gang.node or gang.workload.kind == "mpijob"
@@ -49,7 +49,7 @@ def read(gang: Gang, draft: Draft, given: Sequence[str] | str | None) -> Draft:
     return draft
 
 
-def _lift(launch: Launch, gang: Gang, draft: Draft, given: Sequence[str] | str | None) -> None:
+def _lift(launch: Launch, gang: Gang, draft: ManifestDraft, given: Sequence[str] | str | None) -> None:
     mpi = launch.launcher in _MPI or gang.lead is not gang.node
     if any(shell.program_name(word.text) == "time" for word in launch.wrapper):
         draft.supplied(launch.word, "time")
@@ -80,7 +80,7 @@ def _lift(launch: Launch, gang: Gang, draft: Draft, given: Sequence[str] | str |
         _note_forwarding(start, gang, draft)
 
 
-def _note_forwarding(start: Start, gang: Gang, draft: Draft) -> None:
+def _note_forwarding(start: Start, gang: Gang, draft: ManifestDraft) -> None:
     """The launcher and the ranks had two environments, and now share one."""
     arrived = {*environment.ON_EVERY_NODE, *environment.ON_EVERY_RANK, *start.forwarded}
     arrived |= {setting.name for setting in gang.main.env}
@@ -93,7 +93,7 @@ def _note_forwarding(start: Start, gang: Gang, draft: Draft) -> None:
         draft.note(draft.place("env", "PATH"), "the image's PATH now follows this one, so that mpirun is found")
 
 
-def _check_shape(launch: Launch, gang: Gang, draft: Draft) -> None:
+def _check_shape(launch: Launch, gang: Gang, draft: ManifestDraft) -> None:
     starter, text = gang.starter, launch.command.script
     if len(starter.launches) > 1:
         raise Unsplittable("the script starts several launchers")
@@ -121,7 +121,7 @@ def _prefixes(launch: Launch) -> list[Word]:
     return launch.command.assignments + [word for word in launch.wrapper if "=" in word.text]
 
 
-def _with_torchrun(outer: Start, inner: Launch, before: list[Statement], gang: Gang, draft: Draft) -> Start:
+def _with_torchrun(outer: Start, inner: Launch, before: list[Statement], gang: Gang, draft: ManifestDraft) -> Start:
     start = READERS["torchrun"](inner, gang, draft)
     if start.args or start.path:
         draft.warn(inner.word, "torchrun's path and remaining flags are not carried; `launcher` describes mpirun")
@@ -133,7 +133,7 @@ def _with_torchrun(outer: Start, inner: Launch, before: list[Statement], gang: G
     return replace(outer, type="mpirun+torchrun", program=start.program, procs=start.procs, variables=variables)
 
 
-def _worker_script(gang: Gang, draft: Draft) -> list[Statement]:
+def _worker_script(gang: Gang, draft: ManifestDraft) -> list[Statement]:
     """What an MPI worker does before it waits for mpirun."""
     worker = gang.main
     if worker is gang.starter or not worker.argv or worker.argv[0].at.node is gang.starter.argv[0].at.node:
@@ -149,7 +149,7 @@ def _worker_script(gang: Gang, draft: Draft) -> list[Statement]:
 
 
 def _put_setup(
-    kept: list[Statement], start: Start, needed: set[str], names: words.Renames, gang: Gang, draft: Draft
+    kept: list[Statement], start: Start, needed: set[str], names: words.Renames, gang: Gang, draft: ManifestDraft
 ) -> None:
     launchers = {each.text for each in kept if each.at.node is not _script_node(gang.main)}
     kept = [each for each in kept if each.at.node is not _script_node(gang.main) or each.text not in launchers]
@@ -181,7 +181,7 @@ def _script_node(container: Container) -> object:
     return body and body.at.node
 
 
-def _put_variables(start: Start, assigned: set[str], gang: Gang, draft: Draft) -> list[str]:
+def _put_variables(start: Start, assigned: set[str], gang: Gang, draft: ManifestDraft) -> list[str]:
     """Put the launcher's variables in `env`. Returns exports for those that must wait for `setup`."""
     lines, assigned = [], set(assigned)
     for word in start.variables:
@@ -199,7 +199,7 @@ def _put_variables(start: Start, assigned: set[str], gang: Gang, draft: Draft) -
     return lines
 
 
-def _unseen(gang: Gang, draft: Draft, given: Sequence[str] | str | None, launcher: str) -> None:
+def _unseen(gang: Gang, draft: ManifestDraft, given: Sequence[str] | str | None, launcher: str) -> None:
     """The launcher is out of sight, so the ranks' command must come from the caller."""
     at = gang.starter.at["command"] or gang.starter.at
     if not given:

@@ -7,23 +7,27 @@ import json
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rankup import plan
 from rankup.base.errors import FieldPath, InputError, Problem, SpecError
 from rankup.base.formats import files, names
+from rankup.base.secrets import looks_secret, masked_repr
 from rankup.inputs import workload
 from rankup.inputs.importer import command, dollars, environment, gang, hardware, marks, pod, policy, writer
-from rankup.inputs.importer.draft import Draft, listing
+from rankup.inputs.importer.draft import ManifestDraft, listing
 from rankup.inputs.workload import Manifest, Value, reader
-from rankup.spec.model import Job, locate
-from rankup.spec.variables import looks_secret
+from rankup.spec.jobfile import Draft
+from rankup.spec.model import Job, Position, locate
 
 # Only Helm's own objects: a script in a valid manifest may hold other Go or Jinja templates.
 _HELM = re.compile(r"""(?m)^[^#\n]*\{\{[^{}\n]*(\.(Values|Release|Chart)\b|include ")""")
 _KINDS = "an MPIJob, PyTorchJob, JobSet, TrainJob, Volcano Job, Job, StatefulSet or Pods"
+_JUDGED_TOGETHER = ("gpus", "procs", "fabric")
 # Values that pass for a placeholder's, by field, while the planner checks the rest.
 _SAMPLES = {"name": "x", "memory": "1Gi", "shm": "1Gi", "mounts": "/x", "image_pull_policy": "Always"}
 
@@ -36,18 +40,22 @@ class Imported:
     notes: tuple[Problem, ...]
     lines: dict[FieldPath, int]
 
+    __repr__ = masked_repr
+
     @property
     def text(self) -> str:
         """The job file."""
         return writer.text(self.fields)
 
 
-def recognises(text: str) -> bool:
-    """Whether `text` is Kubernetes objects rather than a job file. It need not be valid YAML."""
-    try:
-        return any(each["apiVersion"] for each in workload.parse(text).documents)
-    except InputError:
-        return re.search(r"""(?m)^["']?apiVersion["']?\s*:""", text) is not None
+def read(path: str, *, text: str, command: Sequence[str] | str | None = None) -> Draft:
+    """The manifest as a job to run now."""
+    imported = convert(path, text=text, command=command)
+    return Draft(imported.fields, _positions(path, imported.lines), Path(path).absolute().parent, list(imported.notes))
+
+
+def _positions(file: str, lines: dict[FieldPath, int]) -> dict[FieldPath, Position]:
+    return {path: (file, line, None) for path, line in {(): 1, **lines}.items()}
 
 
 def convert(
@@ -111,12 +119,14 @@ def _no_workload(manifest: Manifest) -> InputError:
             hint = f"write `kind: {near}` and its API's apiVersion, and remove any text above them"
             return InputError(message, hint, file=name, line=document["kind"].line)
     kinds = listing(each["kind"].text or "" for each in manifest.documents if each["apiVersion"])
-    message = f"there is no workload to import{f' among its {kinds}' * bool(kinds)}"
+    message = "there is no workload to import"
+    if kinds:
+        message += f" among its {kinds}"
     return InputError(message, f"give a file that holds {_KINDS}", file=name, line=1)
 
 
-def _draft(first: Manifest, given: Sequence[str] | str | None, select: str | None) -> Draft:
-    draft = Draft(first.source.name)
+def _draft(first: Manifest, given: Sequence[str] | str | None, select: str | None) -> ManifestDraft:
+    draft = ManifestDraft(first.source.name)
     secrets = dollars.mark(first)
     manifest = reader.from_nodes(first.source, [each.node for each in first.documents if each.node])
     nodes = gang.read(manifest, gang.choose(manifest, select, draft), draft)
@@ -140,14 +150,13 @@ def _draft(first: Manifest, given: Sequence[str] | str | None, select: str | Non
 
 def _repeated_keys(value: Value) -> Iterator[Value]:
     if value.kind == "mapping" and value.node:
-        keys = [str(key.value) for key, _ in value.node.value]
-        if len(set(keys)) < len(keys):
-            yield from (item for key, item in value.fields().items() if keys.count(key) > 1)
+        uses = Counter(str(key.value) for key, _ in value.node.value)
+        yield from (item for key, item in value.fields().items() if uses[key] > 1)
     for item in (*value.fields().values(), *value):
         yield from _repeated_keys(item)
 
 
-def _hide_secrets(draft: Draft) -> None:
+def _hide_secrets(draft: ManifestDraft) -> None:
     """A job file is made to be committed, so a secret written in the manifest is not copied into it."""
     for name, value in draft.fields.get("env", {}).items():
         if isinstance(value, str) and value and looks_secret(name, value) and not re.search("\ufdd0|^\\$\\w+$", value):
@@ -164,7 +173,7 @@ def _sample(name: str, value: Any) -> Any:
     return marks.everywhere(value, lambda text: marks.written(marks.CALLER.sub(_SAMPLES.get(name, "2"), text)))
 
 
-def _planners_view(fields: dict[str, Any], draft: Draft) -> list[Problem]:
+def _planners_view(fields: dict[str, Any], draft: ManifestDraft) -> list[Problem]:
     """What `run` would say of the result, as warnings, leaving out whatever rests on a placeholder."""
     sample = {name: _sample(name, value) for name, value in fields.items()}
     try:
@@ -173,13 +182,15 @@ def _planners_view(fields: dict[str, Any], draft: Draft) -> list[Problem]:
         problems = [
             dataclasses.replace(it, message=f"the job file needs an edit: {it.message}") for it in error.problems
         ]
-    sizes = _all_text([fields.get(name) for name in ("gpus", "procs", "fabric")])
-    positions = {path: (draft.file, line, None) for path, line in {(): 1, **draft.lines}.items()}
     return [
         dataclasses.replace(problem, severity="warning")
-        for problem in locate(problems, dict(positions))
-        if not marks.CALLER.search(
-            _all_text(draft.get(*problem.path[:2]) or draft.get(*problem.path[:1]))
-            + sizes * (problem.path[:1] in (("gpus",), ("procs",), ("fabric",)))
-        )
+        for problem in locate(problems, _positions(draft.file, draft.lines))
+        if not _rests_on_placeholder(problem.path, fields, draft)
     ]
+
+
+def _rests_on_placeholder(path: FieldPath, fields: dict[str, Any], draft: ManifestDraft) -> bool:
+    values = [draft.get(*path[:2]) or draft.get(*path[:1])]
+    if path and path[0] in _JUDGED_TOGETHER:
+        values += [fields.get(name) for name in _JUDGED_TOGETHER]
+    return marks.CALLER.search(_all_text(values)) is not None

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from rankup.base import shell
+from rankup.base.secrets import looks_secret
 from rankup.inputs.importer import gang, marks
 from rankup.inputs.workload import Container, Manifest, placeholders
-from rankup.spec.variables import looks_secret
 
 _DOLLAR = re.compile(
     r"\$\$|\\\$|\$\((?P<entry>[A-Za-z_]\w*)\)"

@@ -29,7 +29,9 @@ MAIN = ("pod", "spec", "containers", 0)
 
 
 @dataclass
-class Draft:
+class ManifestDraft:
+    """Its text still holds `marks`. Once they are written out, `importer.read` makes a `Draft` of it."""
+
     file: str
     fields: dict[str, Any] = field(default_factory=dict)
     lines: dict[FieldPath, int] = field(default_factory=dict)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from rankup.inputs.importer import marks
-from rankup.inputs.importer.draft import MAIN, Draft, Place, count, data, listing
+from rankup.inputs.importer.draft import MAIN, ManifestDraft, Place, count, data, listing
 from rankup.inputs.importer.gang import Gang
 from rankup.inputs.workload import Container, Setting, Value, Word, placeholders
 
@@ -23,7 +23,7 @@ _OPERATOR_LABEL = re.compile(r"\['((?:jobset\.sigs\.k8s\.io|training\.kubeflow\.
 _DOLLAR = re.compile(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*))?", re.ASCII)
 
 
-def read(gang: Gang, draft: Draft) -> None:
+def read(gang: Gang, draft: ManifestDraft) -> None:
     """The workers' variables, and over them the launcher's: under rankup all of them reach the ranks."""
     own = launchers_own(gang)
     for container in dict.fromkeys((gang.main, gang.starter)):
@@ -59,13 +59,13 @@ def launchers_own(gang: Gang) -> set[str]:
     }
 
 
-def is_reference(name: str, draft: Draft) -> bool:
+def is_reference(name: str, draft: ManifestDraft) -> bool:
     """Whether the cluster fills this variable in. `env` cannot both refer to that value and change it."""
     patched = any(isinstance(entry, dict) and entry.get("name") == name for entry in draft.get(*MAIN, "env") or ())
     return patched or isinstance(draft.get("env", name), dict)
 
 
-def put(name: str, value: str, at: Place, draft: Draft) -> None:
+def put(name: str, value: str, at: Place, draft: ManifestDraft) -> None:
     """Set a variable after all earlier ones. Where it extends its own earlier value, the two become one."""
     earlier = draft.fields.get("env", {}).pop(name, None)
     if isinstance(earlier, str):
@@ -75,7 +75,7 @@ def put(name: str, value: str, at: Place, draft: Draft) -> None:
     draft.put(("env", name), value, at)
 
 
-def literal(name: str, value: Word, gang: Gang, draft: Draft) -> str:
+def literal(name: str, value: Word, gang: Gang, draft: ManifestDraft) -> str:
     """A value that no shell read, in the job file's form. A `$PATH` that was meant to expand now does."""
     defined = {setting.name for setting in gang.main.env + gang.starter.env} - {name}
     meant, kept = list[str](), list[str]()
@@ -114,7 +114,7 @@ def number(container: Container, word: Word | None) -> int | str | None:
     return count(text) or count(text.rpartition(":")[2])
 
 
-def _source(source: Value, draft: Draft) -> None:
+def _source(source: Value, draft: ManifestDraft) -> None:
     whole = data(source)
     name = source["secretRef"]["name"].text
     path, item = (("secrets",), name) if whole == {"secretRef": {"name": name}} else ((*MAIN, "envFrom"), whole)
@@ -122,7 +122,7 @@ def _source(source: Value, draft: Draft) -> None:
         draft.append(path, item, source)
 
 
-def _reference(setting: Setting, entry: Value, gang: Gang, draft: Draft) -> None:
+def _reference(setting: Setting, entry: Value, gang: Gang, draft: ManifestDraft) -> None:
     name, source = setting.name, entry["valueFrom"]
     field, secret = source["fieldRef"]["fieldPath"].text, source["secretKeyRef"]
     if field and _POD_NUMBER.search(field):
@@ -143,7 +143,7 @@ def _reference(setting: Setting, entry: Value, gang: Gang, draft: Draft) -> None
         draft.append((*MAIN, "env"), data(entry), entry)
 
 
-def _from_operator(name: str, label: str, entry: Value, gang: Gang, draft: Draft) -> None:
+def _from_operator(name: str, label: str, entry: Value, gang: Gang, draft: ManifestDraft) -> None:
     """A variable that read one of the operator's labels, which these pods no longer get."""
     role, alone = gang.node, len([each for each in gang.workload.workers if each.replicas != 0]) == 1
     key, one_job = label.partition("/")[2], alone and gang.nodes == count(role.owner["parallelism"].text or "1")
@@ -164,7 +164,7 @@ def _from_operator(name: str, label: str, entry: Value, gang: Gang, draft: Draft
         put(name, value, entry, draft)
 
 
-def drop_supplied(gang: Gang, draft: Draft) -> None:
+def drop_supplied(gang: Gang, draft: ManifestDraft) -> None:
     """Take out what rankup sets. Called once the launcher and the command are known."""
     env, launcher = draft.fields.get("env", {}), draft.get("launcher", "type")
     used = repr([draft.get("command"), draft.get("setup"), [env[name] for name in env if name != "MASTER_PORT"]])
@@ -194,7 +194,7 @@ def drop_supplied(gang: Gang, draft: Draft) -> None:
     _order(env)
 
 
-def drop(name: str, draft: Draft) -> None:
+def drop(name: str, draft: ManifestDraft) -> None:
     draft.supplied(draft.place("env", name), name)
     del draft.fields["env"][name]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rankup.inputs.importer import marks, trainjob
-from rankup.inputs.importer.draft import Draft, count, data, listing
+from rankup.inputs.importer.draft import ManifestDraft, count, data, listing
 from rankup.inputs.workload import Container, Manifest, Role, Value, Workload
 
 _TORCHRUN = {
@@ -48,7 +48,7 @@ class Gang:
         return self.lead.main
 
 
-def choose(manifest: Manifest, wanted: str | None, draft: Draft) -> Workload:
+def choose(manifest: Manifest, wanted: str | None, draft: ManifestDraft) -> Workload:
     """The one workload to import. A runtime that a TrainJob uses is a part of that TrainJob."""
     used = [each.runtime for each in manifest.workloads]
     found = [each for each in manifest.workloads if each not in used]
@@ -66,7 +66,7 @@ def choose(manifest: Manifest, wanted: str | None, draft: Draft) -> Workload:
     return found[0]
 
 
-def read(manifest: Manifest, workload: Workload, draft: Draft) -> Gang:
+def read(manifest: Manifest, workload: Workload, draft: ManifestDraft) -> Gang:
     trainer = workload.kind in ("trainjob", "runtime")
     roles = trainjob.roles(workload, draft) if trainer else workload.roles
     launcher = next((role for role in roles if role.launcher), None)
@@ -103,7 +103,7 @@ def _numbered(roles: list[Role]) -> set[str]:
     return {name for name in values[0] if {each.get(name) for each in values} == numbers}
 
 
-def _nodes(workload: Workload, roles: list[Role], draft: Draft) -> int | str:
+def _nodes(workload: Workload, roles: list[Role], draft: ManifestDraft) -> int | str:
     if all(role.replicas is not None for role in roles):
         return sum(role.replicas or 0 for role in roles)
     unknown = next(role for role in roles if role.replicas is None)
@@ -120,7 +120,7 @@ def _nodes(workload: Workload, roles: list[Role], draft: Draft) -> int | str:
     return variable
 
 
-def _compare(others: list[Role], node: Role, numbered: set[str], draft: Draft) -> None:
+def _compare(others: list[Role], node: Role, numbered: set[str], draft: ManifestDraft) -> None:
     """Roles that differ in what they run are not one gang. Lesser differences are named."""
 
     def work(each: Role) -> object:

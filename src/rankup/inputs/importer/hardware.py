@@ -16,7 +16,7 @@ from rankup.base.catalog.machines import INSTANCE_TYPE, Machine
 from rankup.base.errors import SpecError
 from rankup.base.formats import quantity
 from rankup.inputs.importer import environment
-from rankup.inputs.importer.draft import Draft, count, data, listing
+from rankup.inputs.importer.draft import ManifestDraft, count, data, listing
 from rankup.inputs.importer.gang import Gang
 from rankup.inputs.workload import Container, Value
 from rankup.plan import fabrics
@@ -31,7 +31,7 @@ _GKE_GPU = "cloud.google.com/gke-accelerator"
 Fabric = dict[str, Any]
 
 
-def read(gang: Gang, draft: Draft) -> tuple[Machine, Tuning]:
+def read(gang: Gang, draft: ManifestDraft) -> tuple[Machine, Tuning]:
     """Write the three fields. Returns what they supply, which the rest of the pod need not repeat."""
     accelerator = gang.main.accelerator
     gpus = count(accelerator.text) if accelerator else 0
@@ -58,7 +58,7 @@ def read(gang: Gang, draft: Draft) -> tuple[Machine, Tuning]:
     return machine, tuning
 
 
-def _machine(gang: Gang, gpus: int | str, draft: Draft) -> Machine:
+def _machine(gang: Gang, gpus: int | str, draft: ManifestDraft) -> Machine:
     selected = next(filter(None, map(gang.node.selected, TYPE_LABELS)), [])
     accelerator = gang.main.accelerator
     found = machines.find(selected[0].text or "") if len(selected) == 1 else None
@@ -85,7 +85,7 @@ def _machine(gang: Gang, gpus: int | str, draft: Draft) -> Machine:
     return Machine()
 
 
-def _fabric(gang: Gang, machine: Machine, gpus: int | str, draft: Draft) -> Tuning:
+def _fabric(gang: Gang, machine: Machine, gpus: int | str, draft: ManifestDraft) -> Tuning:
     for fabric, at in _candidates(gang, machine, draft):
         try:
             tuning = _tune(fabric, gang, machine, gpus, draft)
@@ -104,7 +104,7 @@ def _fabric(gang: Gang, machine: Machine, gpus: int | str, draft: Draft) -> Tuni
     raise AssertionError("tcp fits every machine")
 
 
-def _explain_tcp(fabric: Fabric, at: Value, draft: Draft) -> None:
+def _explain_tcp(fabric: Fabric, at: Value, draft: ManifestDraft) -> None:
     hint = "if the nodes have a fast network, name it in `fabric`, or set `machine`"
     if fabric["fallback"]:
         message = (
@@ -115,7 +115,7 @@ def _explain_tcp(fabric: Fabric, at: Value, draft: Draft) -> None:
     draft.warn(at, message, hint)
 
 
-def _tune(fabric: Fabric, gang: Gang, machine: Machine, gpus: int | str, draft: Draft) -> Tuning:
+def _tune(fabric: Fabric, gang: Gang, machine: Machine, gpus: int | str, draft: ManifestDraft) -> Tuning:
     """Ask the planner, with stand-ins for placeholders, so that the two cannot disagree."""
     env = {name: value for name, value in draft.fields.get("env", {}).items() if name == "NCCL_NET_PLUGIN"}
     pod = {key: data(gang.node.spec[key]) for key in ("resourceClaims", "hostNetwork")}
@@ -136,7 +136,7 @@ def daemon(gang: Gang) -> Container | None:
     return next((it for it in others if it is not gang.main and "tcpgpudmarxd" in it.image), None)
 
 
-def _candidates(gang: Gang, machine: Machine, draft: Draft) -> Iterator[tuple[Fabric, Value]]:
+def _candidates(gang: Gang, machine: Machine, draft: ManifestDraft) -> Iterator[tuple[Fabric, Value]]:
     """The fabrics that the pod may be using, likeliest first."""
     main, spec = gang.main, gang.node.spec
     env = {name: str(value) for name, value in draft.fields.get("env", {}).items()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from rankup.inputs.importer.draft import Draft, data, listing
+from rankup.inputs.importer.draft import ManifestDraft, data, listing
 from rankup.inputs.importer.gang import Gang
 from rankup.inputs.workload import Container
 
@@ -19,7 +19,7 @@ def only_waits(container: Container) -> bool:
     return bool(_WAITS.search(text)) and {each.name for each in container.commands} <= _WAITING_TOOLS
 
 
-def _only_wires(container: Container, gang: Gang, draft: Draft) -> bool:
+def _only_wires(container: Container, gang: Gang, draft: ManifestDraft) -> bool:
     """Whether it takes the operator's keys or hostfile, and leaves its result where the ranks never look."""
     kept = repr([draft.get(name) for name in ("command", "setup", "env", "workdir", "launcher")])
     names = {mount.name for mount in container.mounts}
@@ -30,7 +30,7 @@ def _only_wires(container: Container, gang: Gang, draft: Draft) -> bool:
     )
 
 
-def account(gang: Gang, draft: Draft) -> None:
+def account(gang: Gang, draft: ManifestDraft) -> None:
     """mpirun now runs on the first node, so say what the launcher's own pod had that the workers' lacks."""
     lead, node = gang.lead, gang.node
     if lead.template.node is node.template.node:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from rankup.inputs.importer import environment, marks
-from rankup.inputs.importer.draft import Draft, count
+from rankup.inputs.importer.draft import ManifestDraft, count
 from rankup.inputs.importer.gang import Gang
 from rankup.inputs.importer.script import Unsplittable
 from rankup.inputs.workload import Launch, Option, Word
@@ -73,7 +73,7 @@ def _check_unread(launch: Launch, gang: Gang) -> None:
             raise Unsplittable(f"some of its flags come from {word.text}")
 
 
-def mpirun(launch: Launch, gang: Gang, draft: Draft) -> Start:
+def mpirun(launch: Launch, gang: Gang, draft: ManifestDraft) -> Start:
     implementation = gang.workload.spec["mpiImplementation"]
     hydra = any(option.name in _HYDRA or option.flag.text == "-ppn" for option in launch.options)
     if hydra or implementation.text not in (None, "OpenMPI"):
@@ -102,7 +102,7 @@ def mpirun(launch: Launch, gang: Gang, draft: Draft) -> Start:
     return start
 
 
-def horovodrun(launch: Launch, gang: Gang, draft: Draft) -> Start:
+def horovodrun(launch: Launch, gang: Gang, draft: ManifestDraft) -> Start:
     _check_unread(launch, gang)
     draft.note(launch.word, "horovodrun becomes mpirun, which needs a Horovod built with Open MPI")
     for option in launch.options:
@@ -116,7 +116,7 @@ def horovodrun(launch: Launch, gang: Gang, draft: Draft) -> Start:
     return Start("mpirun", launch.program, _mpi_procs(launch, gang, draft))
 
 
-def _mpi_procs(launch: Launch, gang: Gang, draft: Draft) -> int | str:
+def _mpi_procs(launch: Launch, gang: Gang, draft: ManifestDraft) -> int | str:
     """Ranks per node. `-np` has the last word, because the program's arithmetic rests on it."""
     total, nodes = _number(launch.value("np"), gang, draft), gang.nodes
     mapped = launch.value("map-by")
@@ -149,7 +149,7 @@ def _mpi_procs(launch: Launch, gang: Gang, draft: Draft) -> int | str:
     return slots or 1
 
 
-def _number(word: Word | None, gang: Gang, draft: Draft) -> int | str | None:
+def _number(word: Word | None, gang: Gang, draft: ManifestDraft) -> int | str | None:
     """A count, which may be written `${NAME:-8}`."""
     starter = gang.starter
     if (found := environment.number(starter, word)) is not None or word is None:
@@ -180,7 +180,7 @@ def _factor(word: Word | None, gang: Gang) -> int | str | None:
     return None
 
 
-def torchrun(launch: Launch, gang: Gang, draft: Draft) -> Start:
+def torchrun(launch: Launch, gang: Gang, draft: ManifestDraft) -> Start:
     _check_unread(launch, gang)
     if launch.word.text == "torch.distributed.launch" and not launch.option("use-env"):
         raise Unsplittable("torch.distributed.launch adds a flag whose spelling depends on PyTorch's version")
@@ -214,7 +214,7 @@ def _through_python(launch: Launch, python: str | None) -> list[Word]:
     return launch.program
 
 
-def _check_nodes(launch: Launch, gang: Gang, draft: Draft) -> None:
+def _check_nodes(launch: Launch, gang: Gang, draft: ManifestDraft) -> None:
     word = launch.value("nnodes") or gang.starter.definition("PET_NNODES")
     nodes = environment.number(gang.starter, word)
     if word and ":" in word.text:
@@ -225,7 +225,7 @@ def _check_nodes(launch: Launch, gang: Gang, draft: Draft) -> None:
         draft.warn(launch.word, "without --nnodes each pod trained alone; they now train together")
 
 
-def _torch_procs(launch: Launch, gang: Gang, draft: Draft) -> int | str | None:
+def _torch_procs(launch: Launch, gang: Gang, draft: ManifestDraft) -> int | str | None:
     word = launch.value("nproc-per-node") or gang.starter.definition("PET_NPROC_PER_NODE")
     if found := _number(word, gang, draft) if word else count(gang.slots.text):
         return found
@@ -237,7 +237,7 @@ def _torch_procs(launch: Launch, gang: Gang, draft: Draft) -> int | str | None:
     return None
 
 
-def deepspeed(launch: Launch, gang: Gang, draft: Draft) -> Start:
+def deepspeed(launch: Launch, gang: Gang, draft: ManifestDraft) -> Start:
     _check_unread(launch, gang)
     if launch.option("include") or launch.option("exclude"):
         raise Unsplittable("it picks hosts or GPUs by name")
@@ -257,11 +257,11 @@ def deepspeed(launch: Launch, gang: Gang, draft: Draft) -> Start:
     return start
 
 
-def accelerate(launch: Launch, gang: Gang, draft: Draft) -> Start:
+def accelerate(launch: Launch, gang: Gang, draft: ManifestDraft) -> Start:
     raise Unsplittable("it turns its configuration into settings for the ranks")
 
 
-READERS: dict[str, Callable[[Launch, Gang, Draft], Start]] = {
+READERS: dict[str, Callable[[Launch, Gang, ManifestDraft], Start]] = {
     "mpirun": mpirun,
     "horovodrun": horovodrun,
     "torchrun": torchrun,

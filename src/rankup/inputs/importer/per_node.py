@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from rankup.base import shell
 from rankup.inputs.importer import marks, script, words
-from rankup.inputs.importer.draft import Draft, count, listing
+from rankup.inputs.importer.draft import ManifestDraft, count, listing
 from rankup.inputs.importer.gang import Gang
 from rankup.inputs.workload import Word
 
@@ -17,7 +17,7 @@ _RENDEZVOUS = {
 }
 
 
-def read(gang: Gang, draft: Draft, given: Sequence[str] | str | None) -> None:
+def read(gang: Gang, draft: ManifestDraft, given: Sequence[str] | str | None) -> None:
     starter = gang.starter
     at = starter.at["command"] or starter.at["args"] or starter.at
     argv = _argv(gang, draft, given)
@@ -42,7 +42,7 @@ def read(gang: Gang, draft: Draft, given: Sequence[str] | str | None) -> None:
     _stand_in_for_operator(gang, draft, torchruns=not (other_launcher or (python and gang.has_pod_rank)))
 
 
-def _argv(gang: Gang, draft: Draft, given: Sequence[str] | str | None) -> list[Word]:
+def _argv(gang: Gang, draft: ManifestDraft, given: Sequence[str] | str | None) -> list[Word]:
     """As in Kubernetes, a command that was given stands for the entrypoint, and the manifest's `args` follow."""
     starter = gang.starter
     texts = ["sh", "-c", f'{given} "$@"', "sh"] if isinstance(given, str) and given else list(given or ())
@@ -60,7 +60,7 @@ def _argv(gang: Gang, draft: Draft, given: Sequence[str] | str | None) -> list[W
     return argv + starter.argv
 
 
-def _kept_whole(argv: list[Word], gang: Gang, names: words.Renames, draft: Draft) -> str | list[str]:
+def _kept_whole(argv: list[Word], gang: Gang, names: words.Renames, draft: ManifestDraft) -> str | list[str]:
     body = shell.script_word(argv)
     if body is None:
         argv = list(argv)
@@ -83,7 +83,7 @@ def _kept_whole(argv: list[Word], gang: Gang, names: words.Renames, draft: Draft
     return words.command([Word(text, text, body.at) if word is body else word for word in argv], gang, names)
 
 
-def _rendezvous(argv: list[Word], draft: Draft) -> list[tuple[int, str, str]]:
+def _rendezvous(argv: list[Word], draft: ManifestDraft) -> list[tuple[int, str, str]]:
     """Each word that tells a launcher its node's number or the master: its index, any `--flag=`, the variable."""
     found = []
     for index, word in enumerate(argv):
@@ -96,7 +96,7 @@ def _rendezvous(argv: list[Word], draft: Draft) -> list[tuple[int, str, str]]:
     return found
 
 
-def _stand_in_for_operator(gang: Gang, draft: Draft, torchruns: bool) -> None:
+def _stand_in_for_operator(gang: Gang, draft: ManifestDraft, torchruns: bool) -> None:
     """The command gets the variables that the operator used to give it; `torchruns` includes PET_*."""
     values = {name: f"${ours}" for name, ours in gang.injected.items() if torchruns or "PET_" not in name}
     slots = count(gang.slots.text)

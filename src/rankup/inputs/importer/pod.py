@@ -7,7 +7,7 @@ from typing import Any
 
 from rankup.base.catalog.machines import Machine
 from rankup.inputs.importer import hardware, launcher_pod, marks, storage
-from rankup.inputs.importer.draft import MAIN, Draft, count, data, listing
+from rankup.inputs.importer.draft import MAIN, ManifestDraft, count, data, listing
 from rankup.inputs.importer.gang import Gang
 from rankup.inputs.workload import Container, Value
 from rankup.plan.model import Tuning
@@ -45,7 +45,7 @@ _OPERATOR_ROLE = re.compile(
 )
 
 
-def read(gang: Gang, machine: Machine, tuning: Tuning, draft: Draft) -> None:
+def read(gang: Gang, machine: Machine, tuning: Tuning, draft: ManifestDraft) -> None:
     _resources(gang.main, tuning, draft)
     _container(gang, tuning, draft)
     storage.read(gang, tuning, _other_containers(gang, tuning, draft), draft)
@@ -66,7 +66,7 @@ def read(gang: Gang, machine: Machine, tuning: Tuning, draft: Draft) -> None:
         launcher_pod.account(gang, draft)
 
 
-def _pod_field(key: str, value: Value, gang: Gang, draft: Draft) -> None:
+def _pod_field(key: str, value: Value, gang: Gang, draft: ManifestDraft) -> None:
     if key in _POD_FIELDS:
         draft.put(_POD_FIELDS[key], value.text, value)
     elif key == "imagePullSecrets":
@@ -82,7 +82,7 @@ def _pod_field(key: str, value: Value, gang: Gang, draft: Draft) -> None:
         draft.put(("pod", "spec", key), data(value), value)
 
 
-def _resources(main: Container, tuning: Tuning, draft: Draft) -> None:
+def _resources(main: Container, tuning: Tuning, draft: ManifestDraft) -> None:
     requests, limits = main.resources["requests"], main.resources["limits"]
     for name in ("cpu", "memory"):
         request, limit = (each[name].text for each in (requests, limits))
@@ -112,7 +112,7 @@ def _resources(main: Container, tuning: Tuning, draft: Draft) -> None:
             draft.put((*MAIN, "resources", key), data(value), value)
 
 
-def _container(gang: Gang, tuning: Tuning, draft: Draft) -> None:
+def _container(gang: Gang, tuning: Tuning, draft: ManifestDraft) -> None:
     main, starter = gang.main.at, gang.starter.at
     if policy := main["imagePullPolicy"] or starter["imagePullPolicy"]:
         draft.put("image_pull_policy", policy.text, policy)
@@ -133,7 +133,7 @@ def _container(gang: Gang, tuning: Tuning, draft: Draft) -> None:
             draft.put((*MAIN, key), content, value)
 
 
-def _rights(context: Value, tuning: Tuning, draft: Draft) -> Any:
+def _rights(context: Value, tuning: Tuning, draft: ManifestDraft) -> Any:
     rights = data(context)
     if context["privileged"].true and tuning.privileged:
         draft.supplied(context["privileged"], "privileged")
@@ -147,7 +147,7 @@ def _rights(context: Value, tuning: Tuning, draft: Draft) -> Any:
     return rights
 
 
-def _ports(ports: Value, gang: Gang, draft: Draft) -> list[Any]:
+def _ports(ports: Value, gang: Gang, draft: ManifestDraft) -> list[Any]:
     master = gang.main.definition("MASTER_PORT")
     usual = ("22", "222", "2222", "23456", "29400", "29500", master and master.text)
     kept = []
@@ -160,7 +160,7 @@ def _ports(ports: Value, gang: Gang, draft: Draft) -> list[Any]:
     return kept
 
 
-def _other_containers(gang: Gang, tuning: Tuning, draft: Draft) -> list[Container]:
+def _other_containers(gang: Gang, tuning: Tuning, draft: ManifestDraft) -> list[Container]:
     """Sidecars become init containers that restart: only those end when the main container does."""
     kept = []
     sidecars = [each for each in gang.node.containers if each is not gang.main]
@@ -182,7 +182,7 @@ def _other_containers(gang: Gang, tuning: Tuning, draft: Draft) -> list[Containe
     return kept
 
 
-def _placement(gang: Gang, machine: Machine, draft: Draft) -> None:
+def _placement(gang: Gang, machine: Machine, draft: ManifestDraft) -> None:
     for label, value in gang.node.spec["nodeSelector"].fields().items():
         named = machine.name and (label in hardware.TYPE_LABELS or machine.node_labels.get(label) == value.text)
         if not named:
@@ -199,7 +199,7 @@ def _placement(gang: Gang, machine: Machine, draft: Draft) -> None:
             draft.append(("tolerations",), given, toleration)
 
 
-def _retargeted(rules: Any, at: Value, gang: Gang, draft: Draft) -> Any:
+def _retargeted(rules: Any, at: Value, gang: Gang, draft: ManifestDraft) -> Any:
     """Selectors on an operator's labels, which these pods no longer get, turned to rankup's."""
     if isinstance(rules, list):
         return [_retargeted(each, at, gang, draft) for each in rules]

@@ -6,7 +6,7 @@ import re
 
 from rankup.base.formats import names
 from rankup.inputs.importer import marks
-from rankup.inputs.importer.draft import Draft, count, data, listing, names_in
+from rankup.inputs.importer.draft import ManifestDraft, count, data, listing, names_in
 from rankup.inputs.importer.gang import Gang
 from rankup.inputs.workload import Manifest, Value
 from rankup.plan.model import Tuning
@@ -40,7 +40,7 @@ _SUPPLIED = names_in("""
     """)
 
 
-def read(gang: Gang, draft: Draft) -> None:
+def read(gang: Gang, draft: ManifestDraft) -> None:
     workload = gang.workload
     _name(workload.root["metadata"], draft)
     if namespace := workload.root["metadata"]["namespace"]:
@@ -64,7 +64,7 @@ def read(gang: Gang, draft: Draft) -> None:
     _strays(gang, draft)
 
 
-def _name(metadata: Value, draft: Draft) -> None:
+def _name(metadata: Value, draft: ManifestDraft) -> None:
     at = metadata["name"] or metadata["generateName"]
     given = (at.text or "job").rstrip("-")
     name = given if marks.CALLER.search(given) else names.to_name(given)
@@ -75,7 +75,7 @@ def _name(metadata: Value, draft: Draft) -> None:
     draft.put("name", name, at)
 
 
-def _fields(owner: Value, draft: Draft) -> None:
+def _fields(owner: Value, draft: ManifestDraft) -> None:
     for key, value in owner.fields().items():
         if key in _READ or not value or (key == "suspend" and not value.true):
             continue
@@ -101,7 +101,7 @@ def _fields(owner: Value, draft: Draft) -> None:
             draft.warn(value, f"{key} is not carried: a job file has nothing like it")
 
 
-def _check_shape(gang: Gang, draft: Draft) -> None:
+def _check_shape(gang: Gang, draft: ManifestDraft) -> None:
     workload, owner = gang.workload, gang.node.owner
     elastic = workload.spec["elasticPolicy"]
     if elastic["minReplicas"].text != elastic["maxReplicas"].text:
@@ -126,7 +126,7 @@ def _check_shape(gang: Gang, draft: Draft) -> None:
         )
 
 
-def _strays(gang: Gang, draft: Draft) -> None:
+def _strays(gang: Gang, draft: ManifestDraft) -> None:
     """Keys in the places whose known keys are read one by one."""
     root = gang.workload.root
     places = [(root, _OBJECT), (root["metadata"], _METADATA), (gang.workload.spec["trainer"], _TRAINER)]
@@ -144,7 +144,7 @@ def _strays(gang: Gang, draft: Draft) -> None:
                 draft.warn(value, f"{key} is not carried: a job file has nothing like it")
 
 
-def metadata(gang: Gang, tuning: Tuning, draft: Draft) -> None:
+def metadata(gang: Gang, tuning: Tuning, draft: ManifestDraft) -> None:
     """Labels and annotations of the workload and of its pods."""
     for holder in (gang.workload.root["metadata"], gang.node.template["metadata"]):
         for group in ("labels", "annotations"):
@@ -159,7 +159,7 @@ def metadata(gang: Gang, tuning: Tuning, draft: Draft) -> None:
                     draft.put((group, key), value.text or "", value)
 
 
-def leftovers(gang: Gang, draft: Draft) -> None:
+def leftovers(gang: Gang, draft: ManifestDraft) -> None:
     """What the result still names, and only the old pods had."""
     in_each = count(gang.node.owner["parallelism"].text or "1")
     if gang.workload.kind == "jobset" and in_each != gang.nodes and _INDEX.search(str(data(gang.starter.at))):
@@ -177,7 +177,7 @@ def leftovers(gang: Gang, draft: Draft) -> None:
             draft.warn(draft.place(*path), f"`{path[-1]}` uses {found[0]}, which came from the operator", hint)
 
 
-def neighbours(manifest: Manifest, gang: Gang, draft: Draft) -> None:
+def neighbours(manifest: Manifest, gang: Gang, draft: ManifestDraft) -> None:
     """The file's other objects, which a job file cannot hold."""
     workload = gang.workload
     own = [workload.root, *(role.root for role in workload.roles), workload.runtime and workload.runtime.root]

@@ -13,7 +13,7 @@ from functools import cached_property
 from rankup.base import shell
 from rankup.base.shell import links, statements
 from rankup.inputs.importer import environment
-from rankup.inputs.importer.draft import Draft, listing, names_in
+from rankup.inputs.importer.draft import ManifestDraft, listing, names_in
 from rankup.inputs.workload import Command, Launch, Value, Word
 
 _MPI_WIRING = re.compile(
@@ -95,7 +95,7 @@ def whole(script: Word) -> list[Statement]:
     return [Statement(script.text[start:end], script.at) for start, end in statements(script.text)]
 
 
-def around(launch: Launch, draft: Draft, mpi: bool) -> tuple[list[Statement], list[Statement]]:
+def around(launch: Launch, draft: ManifestDraft, mpi: bool) -> tuple[list[Statement], list[Statement]]:
     """The statements before and after the launcher's."""
     text, command, at = launch.command.script, launch.command, launch.word.at
     before: list[Statement] = []
@@ -129,7 +129,7 @@ def _is_chain(head: str) -> bool:
     return head.endswith("&&") and len(statements(f"{head} x\ny")) == 2
 
 
-def _check_tail(launch: Launch, tail: Statement, draft: Draft) -> None:
+def _check_tail(launch: Launch, tail: Statement, draft: ManifestDraft) -> None:
     if launch.command.then == "&":
         raise Unsplittable("it runs in the background")
     if others := tail.programs - _TALK - {"tee", "ts", "sleep", "exit", "true"}:
@@ -155,12 +155,12 @@ def _writes(statement: Statement) -> bool:
     )
 
 
-def check_login(argv: list[Word], draft: Draft) -> None:
+def check_login(argv: list[Word], draft: ManifestDraft) -> None:
     if shell.script_word(argv) and any(re.fullmatch(r"-[a-z]*l[a-z]*|--login", word.text) for word in argv):
         draft.warn(argv[0], "no login shell runs now", "if it set up the path, add `setup: . /etc/profile`")
 
 
-def check_after(after: list[Statement], draft: Draft, mpi: bool = False) -> None:
+def check_after(after: list[Statement], draft: ManifestDraft, mpi: bool = False) -> None:
     """A job file has no step after the ranks, so only what does no work can be let go."""
     for statement in after:
         what = f"{listing(sorted(statement.programs))} after the launcher"
@@ -172,7 +172,7 @@ def check_after(after: list[Statement], draft: Draft, mpi: bool = False) -> None
             raise Unsplittable(f"line {statement.place.line} does more work after it")
 
 
-def setup(before: list[Statement], needed: set[str], draft: Draft, mpi: bool) -> list[Statement]:
+def setup(before: list[Statement], needed: set[str], draft: ManifestDraft, mpi: bool) -> list[Statement]:
     """The statements that still have a purpose. `needed` is the variables that the ranks' command reads."""
     kept: list[Statement] = []
     lost: set[str] = set()
@@ -235,7 +235,7 @@ def _other_work(statement: Statement) -> set[str]:
     return work
 
 
-def _drop_wiring(statement: Statement, draft: Draft) -> None:
+def _drop_wiring(statement: Statement, draft: ManifestDraft) -> None:
     if work := _other_work(statement):
         message = f"this statement wires the nodes together and is left out, its {listing(sorted(work))} included"
         draft.warn(statement.place, message, "put whatever is still needed in `setup`, or in the image")
@@ -244,7 +244,7 @@ def _drop_wiring(statement: Statement, draft: Draft) -> None:
         draft.supplied(statement.place, listing(sorted(statement.assigns)) if named else "script wiring")
 
 
-def _still_used(kept: list[Statement], needed: set[str], draft: Draft) -> list[Statement]:
+def _still_used(kept: list[Statement], needed: set[str], draft: ManifestDraft) -> list[Statement]:
     """Without the variables that only the launcher's flags read, and progress messages with nothing to report."""
     silent = all(statement.only_sets or statement.only_talks for statement in kept)
     exports_all = any(statement.programs == {"set"} for statement in kept)
@@ -261,7 +261,7 @@ def _still_used(kept: list[Statement], needed: set[str], draft: Draft) -> list[S
     return result[::-1]
 
 
-def as_field(statement: Statement, draft: Draft) -> bool:
+def as_field(statement: Statement, draft: ManifestDraft) -> bool:
     """Turn a plain `export` into `env` or a plain `cd` into `workdir`, if that is all the statement is."""
     if len(statement.commands) != 1 or statement.commands[0].redirected:
         return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from rankup.inputs.importer.draft import MAIN, Draft, data
+from rankup.inputs.importer.draft import MAIN, ManifestDraft, data
 from rankup.inputs.importer.gang import Gang
 from rankup.inputs.workload import Container, Mount
 from rankup.plan.model import Tuning
@@ -21,7 +21,7 @@ _OPERATORS = ("ssh-auth", "mpi-job-config", "mpi-ssh-auth", "mpi-hostfile")
 _FABRIC_VOLUME = re.compile(r"tcpx|/home/kubernetes/bin/|aperture")
 
 
-def read(gang: Gang, tuning: Tuning, others: list[Container], draft: Draft) -> None:
+def read(gang: Gang, tuning: Tuning, others: list[Container], draft: ManifestDraft) -> None:
     """`others` are the containers that stay in the pod, whose volumes must keep their names."""
     shared = {mount.name for container in others for mount in container.mounts}
     shared |= {each["name"].text or "" for each in gang.main.at["volumeDevices"]}
@@ -47,7 +47,7 @@ def read(gang: Gang, tuning: Tuning, others: list[Container], draft: Draft) -> N
             draft.note(volume, f"the volume {name} is left out: no remaining container mounts it")
 
 
-def _shared_memory(mount: Mount, draft: Draft) -> bool:
+def _shared_memory(mount: Mount, draft: ManifestDraft) -> bool:
     memory, host = mount.volume["emptyDir"], mount.volume["hostPath"]
     if memory["sizeLimit"]:
         draft.put("shm", memory["sizeLimit"].text, memory["sizeLimit"])

@@ -5,14 +5,14 @@ from __future__ import annotations
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from rankup.base.formats import yamlio
-from rankup.inputs.importer.draft import Draft
+from rankup.inputs.importer.draft import ManifestDraft
 from rankup.inputs.workload import Role, Value, Workload
 
 _STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
 _FROM_TRAINER = {"image": "image", "command": "command", "args": "args", "env": "env", "resources": "resourcesPerNode"}
 
 
-def roles(workload: Workload, draft: Draft) -> list[Role]:
+def roles(workload: Workload, draft: ManifestDraft) -> list[Role]:
     """The runtime's `node` and `launcher` jobs with the TrainJob's changes; without a runtime, just those."""
     runtime = workload if workload.kind == "runtime" else workload.runtime
     trainer = workload.spec["trainer"]

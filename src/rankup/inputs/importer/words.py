@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from rankup.base import shell
 from rankup.inputs.importer import marks
-from rankup.inputs.importer.draft import Draft, count
+from rankup.inputs.importer.draft import ManifestDraft, count
 from rankup.inputs.importer.gang import Gang
 from rankup.inputs.workload import Word
 
@@ -18,7 +18,7 @@ _WIDTH = 100
 Renames = Mapping[str, str]
 
 
-def renames(gang: Gang, draft: Draft, launched: bool) -> Renames:
+def renames(gang: Gang, draft: ManifestDraft, launched: bool) -> Renames:
     """The old variables' new names. Outside a launcher RANK and WORLD_SIZE counted pods; under one, ranks."""
     names = {name: ours for name, ours in gang.injected.items() if name.startswith("PET_")}
     if len(gang.workload.roles) == 1:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
 import gc
 import re
 from collections.abc import Iterator
@@ -11,8 +13,11 @@ from dataclasses import dataclass
 import yaml
 
 from rankup.base.errors import InputError
+from rankup.base.formats import yamlio
 from rankup.inputs import workload
-from rankup.inputs.linter import registry, secrets
+from rankup.inputs.detect import Format, detect
+from rankup.inputs.linter import registry
+from rankup.inputs.linter.masking import masker_for
 from rankup.inputs.linter.model import SEVERITIES, Finding, Fix
 from rankup.inputs.linter.registry import Hit
 from rankup.inputs.linter.rules.files import unknown_apis
@@ -24,9 +29,6 @@ _KIND = re.compile(
     r"""kind["']?\s*:\s*["']?(MPIJob|PyTorchJob|JobSet|TrainJob|(Cluster)?TrainingRuntime|Job|StatefulSet|Pod)\b""",
     re.IGNORECASE,
 )
-_JOB_KEY = re.compile(r"""(?m)(?:^|^\{.*?)["']?(command|image)["']?\s*:""")
-_JOB_SIGN = re.compile(r"(?m)^(nodes|machine|launcher|fabric|gpus|procs)\s*:")
-_MADENGINE_KEY = re.compile(r'"(k8s|kubernetes|gpu_vendor|guest_os|distributed|built_models)"\s*:')
 _HELM = re.compile(r"(?<!\$)\{\{-?[^{}\n]*?(\.Values|\.Release|\.Chart|\binclude \"|\btoYaml\b)")
 _TEMPLATE = re.compile(r"(?m)^[^#\n]*?(?:(?<!\$)\{\{|\{%)|^ *\$\{?\w+\}? *$")
 _BARE_TEMPLATE = re.compile(r"(?m)^ *(?:- +)?(?:[\w./-]+: +)?\{\{")
@@ -53,7 +55,8 @@ def check(text: str, name: str = "<stdin>", options: Options = Options()) -> lis
     if hits is None:
         return None
     comments = Comments(source)
-    hidden = secrets.values_in(text) if hits else []
+    mask = functools.cache(masker_for(text if hits or comments.unknown else ""))
+    quoted_line = functools.cache(lambda line: mask(source.line(line)))
     protected = _aliased(text) if any(hit.fix for hit in hits) else []
     found: dict[tuple[int, int, str, str], Finding] = {}
     for hit in (*hits, *comments.unknown):
@@ -61,7 +64,8 @@ def check(text: str, name: str = "<stdin>", options: Options = Options()) -> lis
         line, column = source.position(_offset(hit.at))
         if options.wants(rule.name) and not comments.hides(rule.name, line):
             fix = hit.fix if hit.fix and not _touches(hit.fix, protected) else None
-            message, hint, quoted = (secrets.mask(each, hidden) for each in (hit.message, hit.hint, source.line(line)))
+            fix = fix and dataclasses.replace(fix, title=mask(fix.title))
+            message, hint, quoted = mask(hit.message), mask(hit.hint), quoted_line(line)
             severity, lines = hit.severity or rule.severity, _lines(source, fix)
             fixable = fix is not None and (fix.safe or options.unsafe_fixes)
             finding = Finding(name, line, column, rule.name, severity, message, hint, quoted, fix, lines, fixable)
@@ -82,7 +86,9 @@ def _collector_paused() -> Iterator[None]:
 
 
 def _offset(at: Value | Word | int) -> int:
-    return at if isinstance(at, int) else at.start if isinstance(at, Word) else at.head
+    if isinstance(at, int):
+        return at
+    return at.start if isinstance(at, Word) else at.head
 
 
 def _lines(source: Source, fix: Fix | None) -> tuple[int, ...]:
@@ -94,31 +100,40 @@ def _lines(source: Source, fix: Fix | None) -> tuple[int, ...]:
 
 
 def _read(source: Source, options: Options) -> list[Hit] | None:
-    text = source.text
-    if "apiVersion" not in text and _MADENGINE_KEY.search(text):
-        from rankup.inputs import madengine
+    found = detect(source.text, source.name, named=options.named)
+    if found is Format.MADENGINE:
         from rankup.inputs.linter import jobs
 
-        if madengine.recognises(text):
-            return list(jobs.check_madengine(source))
-    ours = _KIND.search(text) is not None
-    if not (ours or options.named or _JOB_KEY.search(text)):
+        return list(jobs.check_madengine(source))
+    if found is Format.JOB_FILE:
+        return _read_job_file(source)
+    return _read_manifest(source, options.named)  # for an unknown format too: it may lack only its apiVersion
+
+
+def _read_job_file(source: Source) -> list[Hit]:
+    from rankup.inputs.linter import jobs
+
+    try:
+        root = Value(source, yamlio.compose(source.text, source.name)[0])
+    except InputError as error:
+        return [_unreadable(source, error)]
+    return list(jobs.check_job_file(source, root))
+
+
+def _read_manifest(source: Source, named: bool) -> list[Hit] | None:
+    text = source.text
+    names_a_workload = _KIND.search(text) is not None
+    if not (names_a_workload or named):
         return None
     try:
         manifest = workload.parse(text, source.name)
     except InputError as error:
-        ours = ours or bool(_JOB_KEY.search(text) and _JOB_SIGN.search(text))
-        return [_unreadable(source, error)] if ours or options.named else None
-    if ours and "{{" in text and (sign := _unrendered(manifest)) is not None:
+        return [_unreadable(source, error)]
+    if names_a_workload and "{{" in text and (sign := _unrendered(manifest)) is not None:
         return [_template(text, sign)]
     misnamed = list(unknown_apis(manifest))
     if manifest.workloads or misnamed:
         return [*misnamed, *_run_rules(manifest)]
-    if len(manifest.documents) == 1 and _JOB_KEY.search(text):
-        from rankup.inputs.linter import jobs
-
-        if jobs.is_job_file(manifest.documents[0], options.named):
-            return list(jobs.check_job_file(source, manifest.documents[0]))
     return None
 
 

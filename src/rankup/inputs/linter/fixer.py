@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rankup.base.formats.files import TextFile
-from rankup.inputs.linter import secrets
+from rankup.inputs.linter.masking import masker_for
 from rankup.inputs.linter.model import Edit, Finding
 
 _Shifts = list[tuple[int, int]]
@@ -131,4 +131,4 @@ def diff(name: str, before: str, after: str) -> str:
     old, new = (re.findall(r"[^\n]*\n|[^\n]+", side) for side in (before, after))
     lines = difflib.unified_diff(old, new, name, name)
     text = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
-    return secrets.mask(text, secrets.values_in(before.replace("\r\n", "\n")))
+    return masker_for(before.replace("\r\n", "\n"))(text)

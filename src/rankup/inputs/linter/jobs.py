@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import difflib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,18 +9,20 @@ from rankup import kinds, plan
 from rankup.base.catalog import machines, variables
 from rankup.base.errors import FieldPath, InputError, Problem
 from rankup.base.formats import yamlio
+from rankup.base.secrets import is_plain_secret
 from rankup.inputs import madengine
-from rankup.inputs.linter import edits, secrets
+from rankup.inputs.linter import edits
 from rankup.inputs.linter.model import Fix
 from rankup.inputs.linter.registry import Hit
 from rankup.inputs.linter.rules.fields import check_as
 from rankup.inputs.linter.rules.settings import loose_hca
+from rankup.inputs.madengine.keys import NOT_FOR_RANKUP
 from rankup.inputs.workload import Source, Value
 from rankup.spec import jobfile
-from rankup.spec.model import Job
+from rankup.spec.model import locate
 from rankup.spec.variables import Filler, map_text
 
-_TYPICAL = frozenset({"nodes", "machine", "launcher", "fabric", "gpus", "procs", "code", "mounts"})
+# The fields that decide the nodes and their network.
 _SHAPING = ("nodes", "gpus", "procs", "machine", "fabric", "launcher", "kind", "memory", "cpu", "shm")
 
 
@@ -34,19 +34,6 @@ class _AnyEnvironment(dict[str, str]):
 
     def __missing__(self, name: str) -> str:
         return "1"
-
-
-def is_job_file(root: Value, named: bool) -> bool:
-    """Helm values and CI files share keys such as `image`, so a folder's files must look the part."""
-    keys = set(root.fields())
-    known = keys & Job.model_fields.keys()
-    near = {key for key in keys - known if difflib.get_close_matches(key, Job.model_fields, 1, 0.8)}
-    if "apiVersion" in keys or not keys & {"command", "image"} or root["image"].kind == "mapping":
-        return False
-    if keys == known and ("command" in keys or keys & _TYPICAL):
-        return True
-    typical = bool(keys & _TYPICAL) or (named and {"command", "image"} <= keys)
-    return typical and len(known | near) >= len(keys) * 0.6
 
 
 def check_job_file(source: Source, root: Value) -> Iterator[Hit]:
@@ -65,17 +52,14 @@ def check_madengine(source: Source) -> Iterator[Hit]:
     except InputError:  # pasted from a page: it can be read, but not repaired
         root = Value(source, None)
     try:
-        config = madengine.read(source.name, text=source.text, models=False)
+        draft = madengine.read(source.name, text=source.text, models=False)
     except InputError as error:
-        for hit in _hits(source, error.problems):
-            # A config for Slurm or for serving is sound, though not one that rankup runs.
-            yield dataclasses.replace(hit, severity="info") if "rankup" in hit.message else hit
+        yield from _hits(source, error.problems)
         yield from _variables(source, _bare_draft(root), root, None, guessed_fabric=True)
         return
-    draft = jobfile.Draft(config.fields, config.positions, config.folder)
     hits = list(_check(source, draft, root, guessed_fabric=True))
     judged = {hit.at for hit in hits if hit.rule != "invalid-job"}
-    yield from (*hits, *(note for note in _hits(source, config.notes) if note.at not in judged))
+    yield from (*hits, *(note for note in _hits(source, draft.notes) if note.at not in judged))
 
 
 def _bare_draft(root: Value) -> jobfile.Draft:
@@ -94,38 +78,49 @@ def _offset(source: Source, line: int | None, column: int | None) -> int:
 
 def _hits(source: Source, problems: Iterable[Problem]) -> Iterator[Hit]:
     for problem in problems:
-        severity = problem.severity if problem.severity in ("error", "warning") else "info"
+        is_advice = problem.severity == "note" or problem.code == NOT_FOR_RANKUP
+        severity = "info" if is_advice else problem.severity
         at = _offset(source, problem.line, problem.column)
         yield Hit(at, problem.message, problem.hint, None, severity, "invalid-job")
 
 
 def _check(source: Source, draft: jobfile.Draft, root: Value, guessed_fabric: bool) -> Iterator[Hit]:
-    open_paths: list[FieldPath] = []
-
-    def note(text: str, path: FieldPath) -> str:
-        if "${{" in text and "env." in text:
-            open_paths.append(path)
-        return text
-
-    map_text(draft.fields, note)
+    open_paths = _open_paths(draft)
     filler = Filler(_AnyEnvironment())
     filler.fill(draft.fields)
-    certain = {problem.message for problem in (*filler.problems, *draft.problems)}
-    shaky = any(path[0] in _SHAPING for path in open_paths)
+    certain = locate((*filler.problems, *draft.problems), draft.positions)  # wrong whatever the variables hold
     draft.fields = {"image": "image", "command": "true"} | draft.fields
     problems, planned = _plan(draft)
     hits = list(_variables(source, draft, root, planned, guessed_fabric))
+    yield from hits
     said = {hit.message for hit in hits}
     for problem in problems:
-        unknown = any(path[: len(problem.path)] == problem.path for path in open_paths if problem.path)
-        unknown = unknown or (shaky and (not problem.path or (problem.path[0] in _SHAPING and planned is not None)))
-        unknown = unknown or (shaky and "cannot tell which network" in problem.message)
-        judged = problem.message in said or (
-            problem.path[:1] == ("env",) and problem.severity != "error" and guessed_fabric
-        )
-        if problem.message in certain or not (unknown or judged):
-            hits += _hits(source, [problem])
-    yield from hits
+        is_variable_advice = problem.path[:1] == ("env",) and problem.severity != "error"
+        judged_above = problem.message in said or (is_variable_advice and guessed_fabric)
+        if problem in certain or not (judged_above or _may_be_right(problem, open_paths, planned is not None)):
+            yield from _hits(source, [problem])
+
+
+def _open_paths(draft: jobfile.Draft) -> set[FieldPath]:
+    """Each field that takes a `${{ env.X }}`, and so is unknown here, with the fields around it."""
+    paths: set[FieldPath] = set()
+
+    def note(text: str, path: FieldPath) -> str:
+        if "${{" in text and "env." in text:
+            paths.update(path[:size] for size in range(1, len(path) + 1))
+        return text
+
+    map_text(draft.fields, note)
+    return paths
+
+
+def _may_be_right(problem: Problem, open_paths: set[FieldPath], was_planned: bool) -> bool:
+    """Whether the problem could vanish once the caller's variables are filled in."""
+    if problem.path in open_paths:
+        return True
+    if not any((name,) in open_paths for name in _SHAPING):
+        return False
+    return not problem.path or problem.code == "unknown-network" or (was_planned and problem.path[0] in _SHAPING)
 
 
 def _plan(draft: jobfile.Draft) -> tuple[list[Problem], plan.Plan | None]:
@@ -147,9 +142,9 @@ def _variables(
     fields: dict[str, Any] = draft.fields
     multi_node = str(fields.get("nodes", 1)) != "1"
     machine = planned.machine if planned and planned.machine.name else machines.find(str(fields.get("machine")))
-    fabric = planned.fabric if planned else machine.fabric if machine else None
-    if guessed_fabric and fabric == "tcp":
-        fabric = machine.fabric if machine else None
+    fabric = machine.fabric if machine else None
+    if planned and not (guessed_fabric and planned.fabric == "tcp"):
+        fabric = planned.fabric
     holders = (root["env"], root["env_vars"], root["context"]["env_vars"])
     for name, given in fields["env"].items() if isinstance(fields.get("env"), dict) else ():
         _, line, column = draft.positions.get(("env", name), (None, None, None))
@@ -163,7 +158,7 @@ def _variables(
             yield Hit(at, verdict.message, verdict.hint, fix, verdict.severity, verdict.rule)
         elif name == "NCCL_IB_HCA" and (message := loose_hca(value or "")):
             yield Hit(at, message, "start the list with `=`", rule="hca-prefix-match")
-        elif value and secrets.is_secret(name, value):
+        elif value and is_plain_secret(name, value):
             message = f"{name} is a plain value, which anyone who has this file can read"
             yield Hit(at, message, "take it from a Secret, or from the caller's environment", rule="secret-in-manifest")
 
@@ -173,6 +168,6 @@ def _repair(entry: Value, verdict: variables.Verdict, meant_harms: bool) -> Fix 
         return edits.fix(f"write {verdict.name}", edits.rename_key(entry, verdict.name))
     if verdict.value:
         return edits.fix(f"write {verdict.value}", edits.replace_value(entry, verdict.value))
-    if meant_harms or verdict.hint.startswith("remove it"):
+    if meant_harms or verdict.remove:
         return edits.fix(f"remove {entry.name}", edits.remove(entry), lock=entry.parent)
     return None

@@ -16,7 +16,7 @@ class Edit:
 
     start: int
     end: int
-    text: str
+    text: str = field(repr=False)  # it may repeat a secret from the file
 
 
 @dataclass(frozen=True)

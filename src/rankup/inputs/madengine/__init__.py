@@ -1,5 +1,5 @@
 """madengine's Kubernetes JSON configs, read as jobs. Every key acts or is reported, with its line."""
 
-from rankup.inputs.madengine.reader import Converted, read, recognises
+from rankup.inputs.madengine.reader import read
 
-__all__ = ["Converted", "read", "recognises"]
+__all__ = ["read"]

@@ -11,11 +11,14 @@ from rankup.base.formats.names import nearest
 from rankup.inputs.madengine.source import Value
 from rankup.spec.model import Position
 
+# The code of a problem with a config that is sound, but is for Slurm or for serving.
+NOT_FOR_RANKUP = "not-for-rankup"
+
 _KINDS = {"object": "an object, in { }", "list": "a list, in [ ]"}
 
 
-class Draft:
-    """The job's fields so far, where each came from, and what there is to say about them."""
+class ConfigDraft:
+    """The job's fields and problems while a config is read. At the end `read` makes a `Draft` of it."""
 
     def __init__(self, start: Position) -> None:
         self.fields: dict[str, Any] = {}
@@ -37,10 +40,10 @@ class Draft:
         for name, value in values.items():
             self.fields.setdefault("env", {}).setdefault(name, escape(value) if isinstance(value, str) else value)
 
-    def say(self, source: Value | None, message: str, hint: str = "", severity: str = "note") -> None:
+    def say(self, source: Value | None, message: str, hint: str = "", severity: str = "note", code: str = "") -> None:
         """Record a note, warning or error at `source`, or about the whole file."""
         position = source.position if source else self.positions[()]
-        self.problems.append(Problem(message, hint, (), *position, severity))
+        self.problems.append(Problem(message, hint, (), *position, severity, code))
 
 
 def escape(text: str) -> str:
@@ -51,7 +54,7 @@ def escape(text: str) -> str:
 class Section:
     """One JSON object. A key that is null counts as absent; a value of the wrong type is an error."""
 
-    def __init__(self, value: Value | None, draft: Draft) -> None:
+    def __init__(self, value: Value | None, draft: ConfigDraft) -> None:
         self.value, self.draft = value, draft
         self._members = value.members if value else {}
         self._asked: set[str] = set()

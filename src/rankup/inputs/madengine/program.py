@@ -17,7 +17,7 @@ from pathlib import Path
 
 from rankup.base import shell
 from rankup.inputs.madengine import tables
-from rankup.inputs.madengine.keys import Draft, Section
+from rankup.inputs.madengine.keys import ConfigDraft, Section
 from rankup.inputs.madengine.marks import MODEL_LINE, ROW_LINE
 from rankup.inputs.madengine.shape import Shape
 from rankup.inputs.madengine.source import Value
@@ -130,7 +130,7 @@ def _command(program: Program, per_node: bool, after: list[str]) -> str | list[s
     return "\n".join([*start, "trap : TERM", line, "status=$?", *first_rank_only, *after, "exit $status"])
 
 
-def _node_variables(shape: Shape, draft: Draft) -> list[str]:
+def _node_variables(shape: Shape, draft: ConfigDraft) -> list[str]:
     lines = [
         "export POD_INDEX=$NODE_RANK JOB_COMPLETION_INDEX=$NODE_RANK",
         'export MAD_RUNTIME_NGPUS=$NPROC_PER_NODE MAD_SYSTEM_NGPUS=$GPUS_PER_NODE MAD_CODE_DIR="$PWD"',
@@ -168,7 +168,7 @@ def _hooks(top: Section, key: str, within: str) -> list[str]:
     return lines
 
 
-def _guard_credentials(draft: Draft, code: Path, source: Value | None) -> None:
+def _guard_credentials(draft: ConfigDraft, code: Path, source: Value | None) -> None:
     rules = code / ".gitignore"
     if (code / "credential.json").exists() and not (rules.is_file() and b"credential.json" in rules.read_bytes()):
         message = f"{code} holds credential.json, which would be shipped with the script"

@@ -3,52 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from rankup.base.errors import FieldPath, InputError, Problem
+from rankup.base.errors import InputError
 from rankup.base.formats import files, names
 from rankup.inputs.madengine import pod, program, source, tables
-from rankup.inputs.madengine.keys import Draft, Section
+from rankup.inputs.madengine.keys import NOT_FOR_RANKUP, ConfigDraft, Section
 from rankup.inputs.madengine.marks import PERFORMANCE
 from rankup.inputs.madengine.models import Model, choose, holds_models, models_in, models_near
 from rankup.inputs.madengine.shape import Shape, read_shape
 from rankup.inputs.madengine.source import Value
-from rankup.spec.model import Position
-
-MAX_CHARACTERS = 4 * 2**20
-
-_MARKERS = ("k8s", "kubernetes", "slurm", "gpu_vendor", "guest_os", "distributed", "built_models", "scripts")
-_MARKER = re.compile(rf"""["'\u201c](?:{"|".join(_MARKERS)})["'\u201d]\s*:""")
-_YAML_ABOVE = re.compile(r"^[ \t-]*(?:apiVersion|kind|command|image|nodes|setup|env|pod)\s*:", re.MULTILINE)
-
-
-@dataclasses.dataclass(frozen=True)
-class Converted:
-    """`fields` suit `Job(**fields)` once `${{ }}` is filled in. `notes` say what was ignored or differs."""
-
-    fields: dict[str, Any]
-    notes: list[Problem]
-    positions: dict[FieldPath, Position]
-    folder: Path
-
-
-def recognises(text: str) -> bool:
-    """Whether `text` is meant as a madengine config, model list or build manifest, even a broken one."""
-    if not _MARKER.search(text) or re.search(r'"apiVersion"\s*:', text):
-        return False
-    above = source.preamble(text)
-    if _YAML_ABOVE.search(text if above is None else above):
-        return False
-    try:
-        root, _ = source.parse(text[:MAX_CHARACTERS], "")
-    except InputError:
-        return True
-    if root.kind == "list":
-        return any("scripts" in entry.members for entry in root.items)
-    return any(key in root.members for key in _MARKERS[:-1])
+from rankup.spec.jobfile import Draft
 
 
 def read(
@@ -59,7 +25,7 @@ def read(
     model: str | None = None,
     name: str | None = None,
     models: bool = True,
-) -> Converted:
+) -> Draft:
     """Read a config, a `models.json` or a `build_manifest.json`.
 
     Args:
@@ -74,7 +40,7 @@ def read(
     """
     file, folder = "<stdin>" if str(path) == "-" else str(path), Path(path).parent
     text = files.read(path).text if text is None else text
-    if len(text) > MAX_CHARACTERS:
+    if len(text) > source.MAX_CHARACTERS:
         raise InputError("it is over the limit of 4 MiB for a madengine file", "check the path", file=file)
     root, notes = source.parse(text, file)
     chosen = None
@@ -89,13 +55,13 @@ def read(
         chosen = choose(listed, model, name) if listed else None
         notes += more
         root = dataclasses.replace(root, members=(chosen.stored if chosen else {}) | root.members)
-    draft = Draft(root.position)
+    draft = ConfigDraft(root.position)
     draft.put(("name",), name or names.to_name(chosen.name if chosen else Path(file).name.partition(".")[0]))
     _convert(Section(root, draft), chosen, command, needs_program=models)
     said = sorted(dict.fromkeys(notes + draft.problems), key=lambda note: (note.file != file, note.line or 0))
     if errors := [problem for problem in said if problem.severity == "error"]:
         raise InputError.of(errors)
-    return Converted(draft.fields, said, draft.positions, folder.resolve())
+    return Draft(draft.fields, draft.positions, folder.resolve(), said)
 
 
 def _convert(top: Section, chosen: Model | None, command: Sequence[str] | None, needs_program: bool) -> None:
@@ -135,7 +101,7 @@ def _target(top: Section) -> Section:
     named = [value for key in ("deploy", "target") if (value := top.get(key))]
     if other := slurm or next((value for value in named if value.text.lower() == "slurm"), None):
         hint = "for Kubernetes, replace the slurm block with a k8s block"
-        top.draft.say(other, "this config is for Slurm, which rankup does not submit to", hint, "error")
+        top.draft.say(other, "this config is for Slurm, which rankup does not submit to", hint, "error", NOT_FOR_RANKUP)
     for value in named:
         if value.text.lower() not in ("k8s", "kubernetes"):
             top.draft.say(value, f"{value.name} is ignored: --local chooses this machine over the cluster")

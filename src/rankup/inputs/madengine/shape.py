@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rankup.base.formats.names import nearest
 from rankup.inputs.madengine import tables
-from rankup.inputs.madengine.keys import Section
+from rankup.inputs.madengine.keys import NOT_FOR_RANKUP, Section
 from rankup.inputs.madengine.source import Value
 
 
@@ -87,7 +87,9 @@ def _launcher(top: Section, value: Value | None) -> str | None:
     name = value.text.strip().lower().replace("_", "-")
     if name in tables.SERVING:
         message = f"{value.text} is a serving launcher, and rankup runs only training jobs"
-        top.draft.say(value, message, "run this config with madengine, or with the server's own operator", "error")
+        top.draft.say(
+            value, message, "run this config with madengine, or with the server's own operator", "error", NOT_FOR_RANKUP
+        )
     elif name not in tables.LAUNCHERS:
         match = nearest(name, tables.LAUNCHERS)
         hint = f"did you mean `{match}`?" if match else f"use one of {', '.join(tables.LAUNCHERS)}"

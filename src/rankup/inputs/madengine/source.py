@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from rankup.base.errors import InputError, Problem
 from rankup.spec.model import Position
 
+MAX_CHARACTERS = 4 * 2**20
 MAX_DEPTH = 50
 
 _SPACE = re.compile(r"[\s\u200b\ufeff]*")

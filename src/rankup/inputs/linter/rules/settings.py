@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 from rankup.base.catalog import variables
 from rankup.base.catalog.variables import Verdict
-from rankup.inputs.linter import edits, secrets
+from rankup.base.secrets import is_plain_secret
+from rankup.inputs.linter import edits
 from rankup.inputs.linter.model import Fix
 from rankup.inputs.linter.registry import Hit, declare, rule
 from rankup.inputs.linter.subject import Subject
@@ -178,7 +179,7 @@ def _repair(container: Container, setting: Setting, verdict: Verdict) -> Fix | N
         return edits.fix(f"write {verdict.name}", *(edits.replace(each.word, verdict.name) for each in same))
     if verdict.value and setting.value:
         return edits.fix(f"write {verdict.value}", edits.replace(setting.value, verdict.value))
-    return _removal(container, setting) if verdict.hint.startswith("remove it") else None
+    return _removal(container, setting) if verdict.remove else None
 
 
 @rule("repeated-variable", "warning")
@@ -242,6 +243,6 @@ def secret_in_manifest(subject: Subject) -> Iterator[Hit]:
     for container in subject.containers:
         for setting in container.env:
             text = setting.text or ""
-            if secrets.is_secret(setting.name, text) and not text.startswith("$("):
+            if is_plain_secret(setting.name, text) and not text.startswith("$("):
                 message = f"{setting.name} is a plain value, which anyone who may list pods can read"
                 yield Hit(setting.word, message, "use `valueFrom.secretKeyRef`", None, "info" if "$" in text else None)
