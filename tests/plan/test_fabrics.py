@@ -6,6 +6,7 @@ import pytest
 from rankup.base.catalog import variables as table
 from rankup.base.catalog.machines import machines
 from rankup.base.errors import SpecError
+from rankup.kinds import spelling
 from rankup.plan import build
 from rankup.plan.fabrics import gke
 from support.rendering import job, pod, variables
@@ -127,7 +128,7 @@ def test_the_tcpxo_daemon_gets_the_flags_of_its_release(tag, flags):
 
 
 def test_a_daemon_ends_on_sigterm_with_its_child():
-    command = gke.daemon("d", "i", "sh -c 'echo up; exec sleep 600'", {}, ())["command"]
+    command = spelling.init_container(gke.daemon("d", "i", "sh -c 'echo up; exec sleep 600'", ()))["command"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as daemon:
         daemon.stdout.readline()
         daemon.terminate()

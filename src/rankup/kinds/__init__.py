@@ -7,7 +7,8 @@ from rankup.base.formats import names
 from rankup.kinds import emit, fields, job, jobset, keys, mpijob, mpijob_v1, objects, pods, pytorchjob, trainjob
 from rankup.kinds.explain import Explainer
 from rankup.kinds.model import Kind, Resource
-from rankup.plan.model import Object, Plan
+from rankup.plan.model import Plan
+from rankup.runs.cluster import Object
 
 __all__ = ["KINDS", "Kind", "Resource", "find", "manifests", "needs_ssh_key", "to_yaml", "warnings"]
 

@@ -16,9 +16,10 @@ from dataclasses import dataclass
 from rankup import kinds
 from rankup.base.errors import SpecError
 from rankup.base.formats.names import MAX_ID
-from rankup.kinds import emit, keys, pod
+from rankup.kinds import emit, keys, spelling
 from rankup.plan import build
-from rankup.plan.model import Object, Plan
+from rankup.plan.model import Plan
+from rankup.runs.cluster import Object
 from rankup.runs.cluster.labels import RECORD
 from rankup.spec.model import MAX_NODES, Job
 
@@ -102,7 +103,7 @@ def chart(job: Job, code: bytes | None = None) -> dict[str, bytes]:
 
 def _patch_without_fabric(given: Object, plan: Plan) -> Object:
     """The `pod:` patch, less what it says about containers that go when the fabric is switched off."""
-    gone = [container["name"] for container in plan.tuning.init_containers]
+    gone = [container.name for container in plan.tuning.init_containers]
     spec = given.get("spec", {})
     if not gone or not isinstance(patches := spec.get("initContainers"), list):
         return given
@@ -127,7 +128,7 @@ def _variant(plan: Plan, code: bytes | None, files: dict[str, bytes]) -> _Varian
     # What is left on the container is fixed, comes from elsewhere, or is the `pod:` patch's.
     entries = main.get("env", [])
     literal = [
-        s for s in plan.env if s.name not in _FIXED and {"name": s.name, "value": pod.escape(s.value)} in entries
+        s for s in plan.env if s.name not in _FIXED and {"name": s.name, "value": spelling.escape(s.value)} in entries
     ]
     rest = [entry for entry in entries if entry["name"] not in {s.name for s in literal}]
     main["env"] = [f"{_HOLE}env-", *(e | {"value": f"{_HOLE}count-"} if e["name"] == "NNODES" else e for e in rest)]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from rankup.kinds import objects, placement, pod
 from rankup.kinds.model import Kind, Resource
-from rankup.plan.model import Mount, Object, Plan
+from rankup.plan.model import Mount, Plan
+from rankup.runs.cluster import Object
 
 JOB = Resource("batch/v1", "Job", "jobs")
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from rankup.kinds import job, objects, placement, pod
 from rankup.kinds.model import MAIN, Kind, Resource
-from rankup.plan.model import Mount, Object, Plan
+from rankup.plan.model import Mount, Plan
+from rankup.runs.cluster import Object
 
 JOB_SET = Resource("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets")
 _ATTEMPT = "metadata.labels['jobset.sigs.k8s.io/restart-attempt']"

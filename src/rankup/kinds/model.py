@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rankup.base.errors import Problem
-from rankup.plan.model import Mount, Object, Plan
-from rankup.runs.cluster import Workload, dig
+from rankup.plan.model import Mount, Plan
+from rankup.runs.cluster import Object, Workload, dig
 
 MAIN = "main"
 

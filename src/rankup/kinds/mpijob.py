@@ -7,16 +7,19 @@ from collections.abc import Iterator
 from rankup.base.errors import Problem
 from rankup.kinds import objects, placement, pod
 from rankup.kinds.model import Kind, Resource
-from rankup.plan.model import Mount, Object, Plan, Setting
+from rankup.plan.model import Mount, Plan, Setting
+from rankup.plan.sources import SecretFiles
+from rankup.runs.cluster import Object
 from rankup.runs.cluster.labels import ROLE_LABEL
 
 MPI_JOB = Resource("kubeflow.org/v2beta1", "MPIJob", "mpijobs")
 
 
-def wiring(plan: Plan, env: tuple[Setting, ...], ssh_key: Object) -> pod.Wiring:
+def wiring(plan: Plan, env: tuple[Setting, ...], ssh_key: SecretFiles | None) -> pod.Wiring:
     """A worker takes its index from its pod's name, which every release of both operators ends with it."""
     lead = Setting("RANKUP_LEAD", f"{plan.id}-lead")
-    return pod.Wiring((pod.from_field("RANKUP_POD", "metadata.name"), lead, *env), ssh_key=ssh_key, has_launcher=True)
+    own_name = pod.from_field("RANKUP_POD", "metadata.name")
+    return pod.Wiring((own_name, lead, *env), ssh_key=ssh_key, uses_ssh=ssh_key is not None, has_launcher=True)
 
 
 def around(plan: Plan) -> list[Object]:
@@ -43,8 +46,7 @@ def spec(plan: Plan, worker: Object) -> Object:
 
 def build(plan: Plan, code: Mount | None) -> list[Object]:
     """The operator makes a fresh key pair for each job, in the Secret `ID-ssh`."""
-    items = [{"key": "ssh-privatekey", "path": "id"}, {"key": "ssh-publickey", "path": "id.pub"}]
-    key = {"secret": {"secretName": f"{plan.id}-ssh", "defaultMode": 0o444, "items": items}}
+    key = SecretFiles(f"{plan.id}-ssh", mode=0o444, files=(("ssh-privatekey", "id"), ("ssh-publickey", "id.pub")))
     worker = pod.node(plan, code, wiring(plan, pod.peers(f"{plan.id}-worker-%d.{plan.id}"), key))
     made = spec(plan, worker)
     # A new launcher would find that the workers have already ended with the old one.

@@ -6,8 +6,10 @@ import base64
 
 from rankup.kinds.model import Resource
 from rankup.plan import code as packing
-from rankup.plan.model import CODE_DIR, Mount, Object, Plan
+from rankup.plan.model import CODE_DIR, Mount, Plan
+from rankup.plan.sources import Claim, ConfigFiles
 from rankup.runs import FORMAT
+from rankup.runs.cluster import Object
 from rankup.runs.cluster.labels import FORMAT_LABEL, KUEUE_QUEUE, MANAGED_BY, NAME_LABEL, RECORD, RUN_LABEL
 
 CONFIG_MAP = Resource("v1", "ConfigMap", "configmaps")
@@ -62,15 +64,16 @@ def files(plan: Plan) -> Object:
 def code(plan: Plan, archive: bytes | None) -> tuple[list[Object], Mount | None]:
     """The ConfigMaps that carry packed code, and the volume in which a pod finds it."""
     if plan.job.code and plan.job.code.pvc:
-        claim = {"persistentVolumeClaim": {"claimName": plan.job.code.pvc}}
-        return [], Mount("rankup-code", CODE_DIR, claim, True, packing.claim_folder(plan.id))
+        claim = Claim(plan.job.code.pvc)
+        return [], Mount("rankup-code", CODE_DIR, claim, read_only=True, sub_path=packing.claim_folder(plan.id))
     if archive is None:
         return [], None
     parts = packing.split(archive)
-    names = [f"{plan.id}-code" + f"-{index}" * (len(parts) > 1) for index in range(len(parts))]
+    names = [f"{plan.id}-code"]
+    if len(parts) > 1:
+        names = [f"{plan.id}-code-{index}" for index in range(len(parts))]
     maps = [
         new(plan, CONFIG_MAP, name, binaryData={file: base64.b64encode(data).decode()})
         for name, (file, data) in zip(names, parts.items(), strict=True)
     ]
-    sources: list[Object] = [{"configMap": {"name": name}} for name in names]
-    return maps, Mount("rankup-code", CODE_DIR, {"projected": {"sources": sources}} if names[1:] else sources[0])
+    return maps, Mount("rankup-code", CODE_DIR, ConfigFiles(tuple(names)))

@@ -11,7 +11,7 @@ import copy
 from typing import Any
 
 from rankup.base.errors import FieldPath, SpecError
-from rankup.plan.model import Object
+from rankup.runs.cluster import Object
 
 # Lists that merge, and the key that identifies an item. Any other list is replaced whole.
 _MERGE_KEYS = {

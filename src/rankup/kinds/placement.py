@@ -7,7 +7,8 @@ from typing import Any
 from rankup.base.errors import SpecError
 from rankup.kinds import objects
 from rankup.kinds.model import Resource
-from rankup.plan.model import Object, Plan
+from rankup.plan.model import Plan
+from rankup.runs.cluster import Object
 from rankup.runs.cluster.labels import ROLE_LABEL, RUN_LABEL
 
 POD_GROUP = Resource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups")

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from rankup.base.errors import SpecError
-from rankup.kinds import objects, patch, placement
+from rankup.kinds import objects, patch, placement, spelling
 from rankup.kinds.model import MAIN
-from rankup.plan.model import FILES_DIR, SCRATCH_DIR, SSH_DIR, Mount, Object, Plan, Setting
+from rankup.plan.model import FILES_DIR, SCRATCH_DIR, SSH_DIR, Mount, Plan, Setting
+from rankup.plan.sources import ConfigFiles, PodField, Scratch, SecretFiles
+from rankup.runs.cluster import Object
 from rankup.runs.cluster.labels import ROLE_LABEL
 
-# mpirun and the lead's supervisor; no limit, because both grow with the number of nodes.
+# Enough for mpirun and the lead's supervisor. There is no limit, because both grow with the number of nodes.
 _LAUNCHER_REQUESTS = {"cpu": "500m", "memory": "512Mi"}
 
 
@@ -24,18 +25,14 @@ class Wiring:
     spec: Object = field(default_factory=dict)  # such as `subdomain`
     container: str = MAIN  # the main container's name, where an operator insists on one
     master_port: str | None = None  # a name under which an operator looks for MASTER_PORT
-    ssh_key: Object | None = None  # the key pair's volume; empty where MPI needs none, None for rankup's Secret
+    ssh_key: SecretFiles | None = None  # the operator's key pair, in place of the Secret that rankup makes
+    uses_ssh: bool = True  # false where the operator gives MPI another way into the nodes
     has_launcher: bool = False
-
-
-def escape(text: str) -> str:
-    """`text` as the kubelet must see it: it expands `$(NAME)` in variables and commands, and halves `$$`."""
-    return text.replace("$", "$$")
 
 
 def from_field(name: str, path: str) -> Setting:
     """A variable that holds a field of the pod."""
-    return Setting(name, value_from={"fieldRef": {"fieldPath": path}})
+    return Setting(name, value_from=PodField(path))
 
 
 def peers(pattern: str) -> tuple[Setting, ...]:
@@ -77,12 +74,14 @@ def launcher(plan: Plan, worker: Object) -> Object:
     annotations = metadata.pop("annotations", {})
     if kept := {k: v for k, v in annotations.items() if k not in (*plan.tuning.annotations, placement.KUEUE_TOPOLOGY)}:
         metadata["annotations"] = kept
-    for key in ("hostNetwork", "dnsPolicy") * bool(spec.get("hostNetwork")) + ("resourceClaims",):
-        spec.pop(key, None)
+    if spec.get("hostNetwork"):
+        del spec["hostNetwork"]
+        spec.pop("dnsPolicy", None)
+    spec.pop("resourceClaims", None)
     affinity = spec.pop("affinity", {})
     if "nodeAffinity" in affinity:
         spec["affinity"] = {"nodeAffinity": affinity["nodeAffinity"]}
-    fabric = {container["name"] for container in plan.tuning.init_containers}
+    fabric = {container.name for container in plan.tuning.init_containers}
     inits = [each for each in spec.pop("initContainers", []) if each["name"] not in fabric]
     if inits:
         spec["initContainers"] = [{k: v for k, v in each.items() if k != "resources"} for each in inits]
@@ -96,15 +95,13 @@ def launcher(plan: Plan, worker: Object) -> Object:
 
 def _own_mounts(plan: Plan, code: Mount | None, wiring: Wiring) -> list[Mount]:
     mounts = [
-        Mount("rankup", FILES_DIR, {"configMap": {"name": plan.id}}),
-        Mount("rankup-scratch", SCRATCH_DIR, {"emptyDir": {}}),
+        Mount("rankup", FILES_DIR, ConfigFiles((plan.id,))),
+        Mount("rankup-scratch", SCRATCH_DIR, Scratch()),
     ]
     if code:
         mounts.append(code)
-    key = wiring.ssh_key
-    if key is None:
-        key = {"secret": {"secretName": f"{plan.id}-ssh", "defaultMode": 0o444}}
-    if plan.ssh and key:
+    if plan.ssh and wiring.uses_ssh:
+        key = wiring.ssh_key or SecretFiles(f"{plan.id}-ssh", mode=0o444)
         mounts.append(Mount("rankup-ssh", SSH_DIR, key))
     for path in plan.job.mounts:
         if any(path.rstrip("/") == mount.path for mount in mounts):
@@ -114,33 +111,30 @@ def _own_mounts(plan: Plan, code: Mount | None, wiring: Wiring) -> list[Mount]:
 
 def _spec(plan: Plan, mounts: list[Mount], wiring: Wiring) -> Object:
     job = plan.job
-    volumes = {mount.name: {"name": mount.name, **mount.source} for mount in (*mounts, *plan.tuning.sidecar_mounts)}
+    init_containers = plan.tuning.init_containers
+    init_mounts = [mount for container in init_containers for mount in container.mounts]
+    volumes = {mount.name: spelling.volume(mount) for mount in (*mounts, *init_mounts)}
     spec = {
         "restartPolicy": "Never",
         **wiring.spec,
         "terminationGracePeriodSeconds": plan.grace_seconds,
         "hostNetwork": plan.tuning.host_network,
-        "dnsPolicy": plan.tuning.host_network and "ClusterFirstWithHostNet",
+        "dnsPolicy": "ClusterFirstWithHostNet" if plan.tuning.host_network else None,
         "serviceAccountName": job.service_account,
         "priorityClassName": job.priority_class,
         "imagePullSecrets": [{"name": name} for name in job.image_pull_secrets],
         "nodeSelector": plan.node_selector,
-        "tolerations": list(plan.tolerations),
+        "tolerations": [*map(spelling.toleration, plan.tolerations), *job.tolerations],
         "affinity": placement.affinity(plan, wiring.has_launcher),
-        "initContainers": list(plan.tuning.init_containers),
+        "initContainers": [spelling.init_container(container) for container in init_containers],
         "containers": [_main(plan, mounts, wiring)],
         "volumes": list(volumes.values()),
     }
-    return {key: value for key, value in spec.items() if value}
+    return spelling.without_empty(spec)
 
 
 def _main(plan: Plan, mounts: list[Mount], wiring: Wiring) -> Object:
     job, tuning = plan.job, plan.tuning
-    resources = {"requests": _amounts(plan.requests), "limits": _amounts(plan.limits)}
-    rights = {
-        "privileged": tuning.privileged,
-        "capabilities": tuning.capabilities and {"add": [*tuning.capabilities]},
-    }
     # The job's own variable of the same name wins over the kind's.
     env = {setting.name: setting for setting in (*wiring.env, *plan.env)}
     container = {
@@ -148,34 +142,14 @@ def _main(plan: Plan, mounts: list[Mount], wiring: Wiring) -> Object:
         "image": job.image,
         "imagePullPolicy": job.image_pull_policy,
         "command": plan.command,
-        "env": [_variable(setting) for setting in env.values()],
+        "env": [spelling.variable(setting) for setting in env.values()],
         "envFrom": [{"secretRef": {"name": name}} for name in job.secrets],
-        "resources": {key: value for key, value in resources.items() if value},
-        "securityContext": {key: value for key, value in rights.items() if value},
-        "livenessProbe": plan.liveness,
-        "volumeMounts": [_volume_mount(mount) for mount in mounts],
+        "resources": spelling.resources(plan.requests, plan.limits),
+        "securityContext": spelling.security_context(tuning.privileged, tuning.capabilities),
+        "livenessProbe": spelling.probe(plan.liveness) if plan.liveness else None,
+        "volumeMounts": [spelling.volume_mount(mount) for mount in mounts],
     }
-    return {key: value for key, value in container.items() if value}
-
-
-def _amounts(settings: Iterable[Setting]) -> Object:
-    return {each.name: int(each.value) if each.value.isdecimal() else each.value for each in settings}
-
-
-def _variable(setting: Setting) -> Object:
-    if setting.value_from:
-        return {"name": setting.name, "valueFrom": setting.value_from}
-    return {"name": setting.name, "value": escape(setting.value)}
-
-
-def _volume_mount(mount: Mount) -> Object:
-    entry = {
-        "name": mount.name,
-        "mountPath": mount.path,
-        "subPath": mount.sub_path,
-        "readOnly": mount.read_only,
-    }
-    return {key: value for key, value in entry.items() if value}
+    return spelling.without_empty(container)
 
 
 def _check_patched(template: Object) -> Object:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from rankup.base.errors import Problem
 from rankup.kinds import objects, placement, pod
 from rankup.kinds.model import Kind, Resource
-from rankup.plan.model import Mount, Object, Plan, Setting
+from rankup.plan.model import Mount, Plan, Setting
+from rankup.runs.cluster import Object
 from rankup.runs.cluster.labels import KUEUE_QUEUE, NODE_LABEL
 
 POD = Resource("v1", "Pod", "pods")

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from rankup.kinds import jobset, objects, placement
 from rankup.kinds.model import Kind, Resource
-from rankup.plan.model import Mount, Object, Plan
+from rankup.plan.model import Mount, Plan
+from rankup.runs.cluster import Object
 
 _GROUP = "trainer.kubeflow.org"
 TRAIN_JOB = Resource(f"{_GROUP}/v1alpha1", "TrainJob", "trainjobs")

@@ -11,7 +11,7 @@ from rankup.base.catalog.machines import Machine
 from rankup.base.errors import SpecError
 from rankup.base.formats.names import nearest
 from rankup.plan.fabrics import FABRICS
-from rankup.plan.model import Object
+from rankup.plan.model import Toleration
 from rankup.spec.model import Job
 
 T = TypeVar("T")
@@ -35,11 +35,9 @@ def machine(job: Job) -> Machine:
     if spec.name and not known and spec.gpus is None:
         close = nearest(spec.name, (entry.name for entry in machines.machines()))
         hint = "`rankup machines` lists them; describe another as {name: NAME, gpus: 8, nics: 8}"
-        raise SpecError(
-            f"unknown machine `{spec.name}`",
-            f"did you mean `{close}`? " * bool(close) + hint,
-            path=("machine",),
-        )
+        if close:
+            hint = f"did you mean `{close}`? {hint}"
+        raise SpecError(f"unknown machine `{spec.name}`", hint, path=("machine",))
     changes: dict[str, Any] = spec.model_dump(exclude={"name"}, exclude_none=True)
     if spec.gpu_resource:
         changes["vendor"] = machines.VENDORS.get(spec.gpu_resource.partition("/")[0], "other")
@@ -75,8 +73,8 @@ def fabric(job: Job, machine: Machine, gpus: int) -> str:
     )
 
 
-def tolerations(job: Job, machine: Machine, gpus: int) -> tuple[Object, ...]:
-    """The user's, and one for the taint that clusters put on accelerator nodes."""
+def tolerations(job: Job, machine: Machine, gpus: int) -> tuple[Toleration, ...]:
+    """One for the taint that clusters put on accelerator nodes, unless the job has its own for that taint."""
     if not gpus or any(toleration.get("key") == machine.gpu_resource for toleration in job.tolerations):
-        return tuple(job.tolerations)
-    return ({"key": machine.gpu_resource, "operator": "Exists", "effect": "NoSchedule"}, *job.tolerations)
+        return ()
+    return (Toleration(machine.gpu_resource),)

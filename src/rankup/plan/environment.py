@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from rankup.base.errors import Problem
 from rankup.base.secrets import looks_secret
 from rankup.plan.model import Setting
+from rankup.plan.sources import PodField, SecretKey
 from rankup.spec.model import Job
 from rankup.spec.parts import EnvValue
 
@@ -46,7 +47,7 @@ def sort_variables(job: Job, run_id: str) -> Environment:
         elif entry.secret:
             result.pod.append(_from_secret(name, entry.secret, entry.key or name))
         elif entry.field:
-            result.pod.append(Setting(name, origin="job", value_from={"fieldRef": {"fieldPath": entry.field}}))
+            result.pod.append(Setting(name, origin="job", value_from=PodField(entry.field)))
         else:
             _place(result, name, entry, run_id)
     for name, words in result.node.items():
@@ -77,7 +78,7 @@ def _place(result: Environment, name: str, entry: EnvValue, run_id: str) -> None
 
 
 def _from_secret(name: str, secret: str, key: str, why: str = "") -> Setting:
-    return Setting(name, why=why, origin="job", value_from={"secretKeyRef": {"name": secret, "key": key}})
+    return Setting(name, why=why, origin="job", value_from=SecretKey(secret, key))
 
 
 def _names(words: str) -> list[str]:

@@ -8,10 +8,12 @@ from typing import Any
 from rankup.base.catalog.machines import Machine
 from rankup.base.errors import Problem
 from rankup.base.secrets import masked_repr
+from rankup.plan.sources import VariableSource, VolumeSource
 from rankup.runs import Record
 from rankup.spec.model import Job
 
-Object = dict[str, Any]  # a piece of a Kubernetes object, spelled as the API spells it
+# The type of the manifests that a kind makes from a plan. A plan itself holds none.
+Object = dict[str, Any]
 
 FILES_DIR = "/rankup"
 SCRATCH_DIR = "/run/rankup"
@@ -27,7 +29,7 @@ class Setting:
     value: str = ""
     why: str = ""
     origin: str = ""  # "job", "machine", "fabric", "launcher" or "rankup"; the planner fills it in
-    value_from: Object | None = None  # a variable's `valueFrom`, in place of `value`
+    value_from: VariableSource | None = None  # in place of `value`, for a variable
 
     __repr__ = masked_repr
 
@@ -38,11 +40,46 @@ class Mount:
 
     name: str
     path: str
-    source: Object  # such as {"emptyDir": {}}
+    source: VolumeSource
     read_only: bool = False
     sub_path: str | None = None
     why: str = ""
     origin: str = ""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A command that the kubelet runs in a container again and again, to learn whether it is well."""
+
+    command: tuple[str, ...]
+    period_seconds: int
+    failures: int  # after so many in a row, the kubelet ends the container
+    timeout_seconds: int | None = None
+    grace_seconds: int | None = None  # from SIGTERM to SIGKILL when it does; by default the pod's
+
+
+@dataclass(frozen=True)
+class InitContainer:
+    """A container that starts before the main one. A sidecar stays beside it; any other must end first."""
+
+    name: str
+    image: str
+    script: str  # for /bin/sh
+    sidecar: bool = False
+    env: tuple[Setting, ...] = ()
+    requests: tuple[Setting, ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    capabilities: tuple[str, ...] = ()
+    privileged: bool = False
+    started: Probe | None = None  # the main container waits until this passes
+
+
+@dataclass(frozen=True)
+class Toleration:
+    """Leave to run on nodes that have this taint, whatever its value."""
+
+    key: str
+    effect: str = "NoSchedule"
 
 
 @dataclass(frozen=True)
@@ -53,8 +90,7 @@ class Tuning:
     resources: tuple[Setting, ...] = ()  # limits, such as NICs and huge pages
     mounts: tuple[Mount, ...] = ()
     script: tuple[str, ...] = ()  # shell run before `setup`, by bash where the image has it; `env` wins over it
-    init_containers: tuple[Object, ...] = ()  # a sidecar has `restartPolicy: Always`
-    sidecar_mounts: tuple[Mount, ...] = ()  # volumes that only those containers mount
+    init_containers: tuple[InitContainer, ...] = ()
     annotations: dict[str, str] = field(default_factory=dict)
     capabilities: tuple[str, ...] = ()
     privileged: bool = False
@@ -80,7 +116,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Plan:
-    """A job with every default decided. Placement, metadata and the `pod:` patch are read from `job`."""
+    """A job with every default decided. Placement, metadata, `tolerations` and the `pod:` patch are read from `job`."""
 
     id: str
     job: Job
@@ -97,7 +133,7 @@ class Plan:
     mounts: tuple[Mount, ...]  # the user's, the fabric's and /dev/shm; the kind adds the four folders above
     annotations: dict[str, str]  # what the fabric and the mounts need on the pod
     node_selector: dict[str, str]  # the machine's and the user's
-    tolerations: tuple[Object, ...]
+    tolerations: tuple[Toleration, ...]  # rankup's own
     ports: dict[str, int]  # master, control and, for MPI, ssh
     files: dict[str, str]  # mounted at FILES_DIR
     record: Record
@@ -128,14 +164,8 @@ class Plan:
         return 120
 
     @property
-    def liveness(self) -> Object | None:
+    def liveness(self) -> Probe | None:
         """A probe that wakes a stopped supervisor, or else ends its container, so that the gang can restart."""
         if not (self.job.retries and self.job.supervise):
             return None
-        return {
-            "exec": {"command": [*self.command, "alive"]},
-            "periodSeconds": 5,
-            "timeoutSeconds": 20,
-            "failureThreshold": 2,
-            "terminationGracePeriodSeconds": 1,
-        }
+        return Probe((*self.command, "alive"), period_seconds=5, failures=2, timeout_seconds=20, grace_seconds=1)

@@ -8,7 +8,8 @@ from fractions import Fraction
 from rankup.base.catalog.machines import Machine
 from rankup.base.formats import quantity
 from rankup.base.formats.names import to_name
-from rankup.plan.model import Mount, Object, Setting
+from rankup.plan import sources
+from rankup.plan.model import Mount, Setting
 from rankup.spec.model import Job
 from rankup.spec.parts import MountSpec
 
@@ -43,23 +44,19 @@ def shared_memory(job: Job, amounts: list[Setting], gpus: int) -> Mount:
     """`/dev/shm`. Its size is a ceiling and reserves nothing."""
     memory = max((quantity.parse(amount.value) for amount in amounts if amount.name == "memory"), default=0)
     size = quantity.of_bytes(math.ceil(memory / 2**21) * 2**20 if memory else 16 * GIB * max(gpus, 1))
-    source = {
-        "emptyDir": {
-            "medium": "Memory",
-            "sizeLimit": (job.shm and (job.shm.limit or job.shm.request)) or size,
-        }
-    }
+    asked = job.shm and (job.shm.limit or job.shm.request)
+    source = sources.Memory(asked or size)
     why = "the default of 64 MiB is too small for NCCL and for data loaders"
     return Mount("shm", "/dev/shm", source, why=why, origin="job" if job.shm else "rankup")
 
 
 def user_mounts(job: Job) -> list[Mount]:
     """The job's `mounts`. Paths with one source share a volume: a claim listed twice can hang the pod."""
-    names: dict[str, str] = {}
+    names: dict[str | sources.VolumeSource, str] = {}
     mounts = []
     for index, (path, spec) in enumerate(job.mounts.items()):
         source = _source(spec)
-        name = names.setdefault(path if spec.scratch else repr(source), f"{to_name(path, 50)}-{index}")
+        name = names.setdefault(path if spec.scratch else source, f"{to_name(path, 50)}-{index}")
         mounts.append(Mount(name, path, source, spec.read_only, spec.sub_path or _bucket(spec)[1], origin="job"))
     return mounts
 
@@ -74,16 +71,15 @@ def _bucket(spec: MountSpec) -> tuple[str, str | None]:
     return bucket, folder or None
 
 
-def _source(spec: MountSpec) -> Object:
+def _source(spec: MountSpec) -> sources.VolumeSource:
     if spec.pvc:
-        return {"persistentVolumeClaim": {"claimName": spec.pvc}}
+        return sources.Claim(spec.pvc)
     if spec.host:
-        return {"hostPath": {"path": spec.host}}
+        return sources.HostFolder(spec.host)
     if spec.secret:
-        return {"secret": {"secretName": spec.secret}}
+        return sources.SecretFiles(spec.secret)
     if spec.configmap:
-        return {"configMap": {"name": spec.configmap}}
+        return sources.ConfigFiles((spec.configmap,))
     if spec.gcs:
-        attributes = {"bucketName": _bucket(spec)[0], "mountOptions": "implicit-dirs"}
-        return {"csi": {"driver": "gcsfuse.csi.storage.gke.io", "volumeAttributes": attributes}}
-    return {"emptyDir": {}}
+        return sources.Bucket(_bucket(spec)[0])
+    return sources.Scratch()

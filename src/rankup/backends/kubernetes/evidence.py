@@ -216,5 +216,5 @@ def last_lines(client: Client, facts: Facts) -> list[object]:
     """The newest line of the first and the last nodes, where programs print. It changes unless the run is silent."""
     running = sorted((pod for pod in facts.pods if pod.is_running), key=lambda pod: pod.index)
     chosen = running if len(running) <= WHOLE_LOGS else running[: WHOLE_LOGS - 2] + running[-2:]
-    reads = [_Read(pod.name, pod.main_name, False, 1) for pod in chosen]
+    reads = [_Read(pod.name, pod.main_name, previous=False, tail=1) for pod in chosen]
     return [b"".join(log) if isinstance(log, list) else None for _, log in _fetch(client, reads)]

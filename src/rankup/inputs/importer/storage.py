@@ -8,6 +8,7 @@ from typing import Any
 from rankup.inputs.importer.draft import MAIN, ManifestDraft, data
 from rankup.inputs.importer.gang import Gang
 from rankup.inputs.workload import Container, Mount
+from rankup.kinds import spelling
 from rankup.plan.model import Tuning
 
 # A volume's type, its job file word, and the key that names the source.
@@ -64,7 +65,7 @@ def _from_fabric(mount: Mount, tuning: Tuning) -> bool:
         if mount.volume.kind == "mapping"
         else {}
     )
-    if any((each.path, each.source) == (mount.path, source) for each in tuning.mounts):
+    if any((each.path, spelling.volume_source(each.source)) == (mount.path, source) for each in tuning.mounts):
         return True
     # Google's samples lay the same libraries and sockets out in several ways.
     return bool(tuning.init_containers and _FABRIC_VOLUME.search(f"{mount.name} {source}"))

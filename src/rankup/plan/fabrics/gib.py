@@ -7,6 +7,7 @@ from rankup.base.errors import Problem
 from rankup.plan.fabrics import gke
 from rankup.plan.fabrics.common import only_transport
 from rankup.plan.model import Mount, Tuning
+from rankup.plan.sources import HostFolder
 from rankup.spec.model import Job
 
 _HOST = "/home/kubernetes/bin"
@@ -31,10 +32,10 @@ def tune(job: Job, machine: Machine, gpus: int) -> Tuning:
             Mount(
                 "nvidia",
                 "/usr/local/nvidia",
-                {"hostPath": {"path": f"{_HOST}/nvidia"}},
+                HostFolder(f"{_HOST}/nvidia"),
                 why="the driver and NCCL",
             ),
-            Mount("gib", "/usr/local/gib", {"hostPath": {"path": f"{_HOST}/gib"}}, why="the plugin's settings"),
+            Mount("gib", "/usr/local/gib", HostFolder(f"{_HOST}/gib"), why="the plugin's settings"),
         ),
         script=(
             gke.library_path(gke.LIB_DIR),

@@ -7,20 +7,21 @@ import re
 
 from rankup.base.catalog.machines import Machine
 from rankup.base.errors import Problem, SpecError
-from rankup.plan.model import Mount, Object
+from rankup.plan.model import InitContainer, Mount, Setting
+from rankup.plan.sources import HostFolder
 from rankup.spec.model import Job
 
 LIB_DIR = "/usr/local/nvidia/lib64"
 LIBRARIES = Mount(
     "nvidia-libraries",
     LIB_DIR,
-    {"hostPath": {"path": "/home/kubernetes/bin/nvidia/lib64"}},
+    HostFolder("/home/kubernetes/bin/nvidia/lib64"),
     why="the driver's libraries, and the plugin that GKE installs beside them",
 )
 # The daemon tunes the node's NICs through these. The main container does not see them.
 HOST_SETTINGS = (
-    Mount("host-sys", "/hostsysfs", {"hostPath": {"path": "/sys"}}),
-    Mount("host-proc-sys", "/hostprocsysfs", {"hostPath": {"path": "/proc/sys"}}),
+    Mount("host-sys", "/hostsysfs", HostFolder("/sys")),
+    Mount("host-proc-sys", "/hostprocsysfs", HostFolder("/proc/sys")),
 )
 
 
@@ -48,21 +49,30 @@ def devices(container: str, *extra: str) -> dict[str, str]:
     return {f"devices.gke.io/container.{container}": "".join(f"- path: {path}\n" for path in paths)}
 
 
-def daemon(name: str, image: str, command: str, rights: Object, mounts: tuple[Mount, ...]) -> Object:
+def daemon(
+    name: str,
+    image: str,
+    command: str,
+    mounts: tuple[Mount, ...],
+    *,
+    privileged: bool = False,
+    capabilities: tuple[str, ...] = (),
+) -> InitContainer:
     """A native sidecar: the kubelet ends it when the main container ends, however that happens.
 
     Its shell passes SIGTERM on. As a container's first process, a daemon with no handler would ignore the signal
     and hold the pod's GPUs for the whole grace period.
     """
-    return {
-        "name": name,
-        "image": image,
-        "restartPolicy": "Always",
-        "command": ["/bin/sh", "-c", f"trap 'kill $!; wait $!; exit 0' TERM\n{command} &\nwait $!\n"],
-        "env": [{"name": "LD_LIBRARY_PATH", "value": LIB_DIR}],
-        "securityContext": rights,
-        "volumeMounts": [{"name": mount.name, "mountPath": mount.path} for mount in mounts],
-    }
+    return InitContainer(
+        name,
+        image,
+        script=f"trap 'kill $!; wait $!; exit 0' TERM\n{command} &\nwait $!\n",
+        sidecar=True,
+        env=(Setting("LD_LIBRARY_PATH", LIB_DIR),),
+        mounts=mounts,
+        privileged=privileged,
+        capabilities=capabilities,
+    )
 
 
 def library_path(*folders: str) -> str:

@@ -10,11 +10,10 @@ from rankup.base.catalog.machines import Machine
 from rankup.base.errors import Problem, SpecError
 from rankup.plan.fabrics.common import check_count, on_host_network, only_transport
 from rankup.plan.model import Mount, Setting, Tuning
+from rankup.plan.sources import HostFolder
 from rankup.spec.model import Job
 
-_DEVICES = Mount(
-    "infiniband", "/dev/infiniband", {"hostPath": {"path": "/dev/infiniband"}}, why="the host's verbs devices"
-)
+_DEVICES = Mount("infiniband", "/dev/infiniband", HostFolder("/dev/infiniband"), why="the host's verbs devices")
 
 
 def tune(job: Job, machine: Machine, gpus: int) -> Tuning:

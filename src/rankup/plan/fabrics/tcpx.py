@@ -6,15 +6,16 @@ from rankup.base.catalog.machines import Machine
 from rankup.base.errors import SpecError
 from rankup.plan.fabrics import gke
 from rankup.plan.fabrics.common import only_transport
-from rankup.plan.model import Mount, Object, Setting, Tuning
+from rankup.plan.model import InitContainer, Mount, Setting, Tuning
+from rankup.plan.sources import HostFolder, Scratch
 from rankup.spec.model import Job
 
 REGISTRY = "us-docker.pkg.dev/gce-ai-infra/gpudirect-tcpx"
 DAEMON = "tcpx-daemon"
 _RUN = "/tcpgpudmarxd/build/app/tcpgpudmarxd --gpu_nic_preset a3vm --gpu_shmem_type fd"
 _SETUP = '--setup_param "--verbose 128 2 0"'
-_SOCKETS = {"hostPath": {"path": "/run/tcpx"}}
-_PLUGIN = Mount("tcpx-plugin", "/usr/local/tcpx", {"emptyDir": {}}, why="filled by the plugin's installer")
+_SOCKETS = HostFolder("/run/tcpx")
+_PLUGIN = Mount("tcpx-plugin", "/usr/local/tcpx", Scratch(), why="filled by the plugin's installer")
 
 # Unlike on EFA, the plugin does not tune itself: this profile is part of it.
 _PROFILE = {
@@ -53,7 +54,7 @@ def tune(job: Job, machine: Machine, gpus: int) -> Tuning:
 def _host_network(job: Job, machine: Machine, gpus: int) -> Tuning:
     image = job.fabric.daemon_image or f"{REGISTRY}/tcpgpudmarxd-dev:v2.0.11"
     mounts = (gke.LIBRARIES, Mount("tcpx-socket", "/tmp", _SOCKETS))
-    daemon = gke.daemon(DAEMON, image, f"{_RUN} {_SETUP}", {"privileged": True}, mounts)
+    daemon = gke.daemon(DAEMON, image, f"{_RUN} {_SETUP}", mounts, privileged=True)
     installer = _installer(job.fabric.plugin_image or f"{REGISTRY}/nccl-plugin-gpudirecttcpx-dev:v3.1.7")
     return Tuning(
         env=_env(job),
@@ -71,8 +72,7 @@ def _multi_network(job: Job, machine: Machine, gpus: int) -> Tuning:
     annotations = gke.networks(job, "tcpx", 4, 1, [f"vpc{index}" for index in range(1, 5)])
     image = job.fabric.daemon_image or f"{REGISTRY}/tcpgpudmarxd-dev:v2.0.12"
     mounts = (gke.LIBRARIES, Mount("tcpx-socket", "/run/tcpx", _SOCKETS), *gke.HOST_SETTINGS)
-    rights = {"capabilities": {"add": ["NET_ADMIN"]}}
-    daemon = gke.daemon(DAEMON, image, f"{_RUN} --uds_path /run/tcpx {_SETUP}", rights, mounts)
+    daemon = gke.daemon(DAEMON, image, f"{_RUN} --uds_path /run/tcpx {_SETUP}", mounts, capabilities=("NET_ADMIN",))
     plugin = job.fabric.plugin_image
     folders = (f"{_PLUGIN.path}/lib64", gke.LIB_DIR) if plugin else (gke.LIB_DIR,)
     return Tuning(
@@ -80,21 +80,20 @@ def _multi_network(job: Job, machine: Machine, gpus: int) -> Tuning:
         mounts=(gke.LIBRARIES, _sockets(job), *([_PLUGIN] if plugin else [])),
         script=(gke.library_path(*folders),),
         init_containers=(_installer(plugin), daemon) if plugin else (daemon,),
-        sidecar_mounts=gke.HOST_SETTINGS,
         annotations=gke.devices(DAEMON) | annotations,
         capabilities=("IPC_LOCK",),
         warnings=gke.warnings(job, machine, gpus, folders[0]),
     )
 
 
-def _installer(image: str) -> Object:
-    return {
-        "name": "tcpx-installer",
-        "image": image,
-        "command": ["/bin/sh", "-c", "/scripts/container_entry.sh install --install-nccl"],
-        "resources": {"requests": {"cpu": "150m"}},
-        "volumeMounts": [{"name": _PLUGIN.name, "mountPath": "/var/lib/tcpx"}],
-    }
+def _installer(image: str) -> InitContainer:
+    return InitContainer(
+        "tcpx-installer",
+        image,
+        script="/scripts/container_entry.sh install --install-nccl",
+        requests=(Setting("cpu", "150m"),),
+        mounts=(Mount(_PLUGIN.name, "/var/lib/tcpx", _PLUGIN.source),),
+    )
 
 
 def _sockets(job: Job) -> Mount:

@@ -6,13 +6,15 @@ differ from those of the installed release.
 
 from __future__ import annotations
 
+import dataclasses
 import re
 
 from rankup.base.catalog.machines import Machine
 from rankup.base.errors import Problem
 from rankup.plan.fabrics import gke
 from rankup.plan.fabrics.common import only_transport
-from rankup.plan.model import Mount, Object, Setting, Tuning
+from rankup.plan.model import InitContainer, Mount, Probe, Setting, Tuning
+from rankup.plan.sources import HostFolder
 from rankup.spec.model import Job
 
 DAEMON = "tcpxo-daemon"
@@ -41,7 +43,7 @@ def tune(job: Job, machine: Machine, gpus: int) -> Tuning:
             Mount(
                 "aperture-devices",
                 _APERTURE,
-                {"hostPath": {"path": _APERTURE}},
+                HostFolder(_APERTURE),
                 why="the NICs' control memory",
             ),
         ),
@@ -50,24 +52,21 @@ def tune(job: Job, machine: Machine, gpus: int) -> Tuning:
             *gke.source_profile(job, f"{gke.LIB_DIR}/nccl-env-profile.sh", "nccl-tcpxo-installer"),
         ),
         init_containers=(_daemon(job.fabric.daemon_image or DAEMON_IMAGE),),
-        sidecar_mounts=gke.HOST_SETTINGS,
         annotations=gke.devices(DAEMON, "/dev/dmabuf_import_helper") | annotations,
         warnings=warnings,
     )
 
 
-def _daemon(image: str) -> Object:
-    rights = {"capabilities": {"add": ["NET_ADMIN", "NET_BIND_SERVICE"]}}
+def _daemon(image: str) -> InitContainer:
     command = f"chmod 755 {_ENTRY}\n{_ENTRY} {_arguments(image)}"
-    daemon = gke.daemon(DAEMON, image, command, rights, (gke.LIBRARIES, *gke.HOST_SETTINGS))
-    daemon["env"].append({"name": "HEALTH_CHECK_LOG_FILE", "value": _HEALTH})
-    # The main container starts only after this passes, about 30 s in.
-    daemon["startupProbe"] = {
-        "exec": {"command": ["cat", _HEALTH]},
-        "periodSeconds": 2,
-        "failureThreshold": 90,
-    }
-    return daemon
+    mounts = (gke.LIBRARIES, *gke.HOST_SETTINGS)
+    daemon = gke.daemon(DAEMON, image, command, mounts, capabilities=("NET_ADMIN", "NET_BIND_SERVICE"))
+    return dataclasses.replace(
+        daemon,
+        env=(*daemon.env, Setting("HEALTH_CHECK_LOG_FILE", _HEALTH)),
+        # The daemon writes this file about 30 s after its start.
+        started=Probe(("cat", _HEALTH), period_seconds=2, failures=90),
+    )
 
 
 def _arguments(image: str) -> str:
