@@ -175,7 +175,7 @@ def _outer_rules(folder: Path) -> list[_Rule]:
 def _read_rules(file: Path, base: Path) -> list[_Rule]:
     if not file.is_file():
         return []
-    lines = (re.sub(r"(?<!\\)[ \t]+$", "", line) for line in files.read(file).text.split("\n"))
+    lines = (re.sub(r"(\\[ \t])[ \t]*+$|(?<![ \t])[ \t]++$", r"\1", line) for line in files.read(file).text.split("\n"))
     return [_rule(line, base) for line in lines if line.strip("!/") and not line.startswith("#")]
 
 

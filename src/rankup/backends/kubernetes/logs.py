@@ -22,7 +22,7 @@ FOLLOW_BUFFER = 256 << 10  # bytes waiting for the reader, from all pods togethe
 MERGE_BUFFER = 4 << 10  # and from each pod, when logs are merged by time
 
 _FINISHED = re.compile(rb' \[rankup\] \{[^\n]*"event": ?"finished"[^\n]*\}\n\Z')
-_STAMP_BEFORE_RANK = re.compile(rb"\n[^ ]++ (?=\[rank[0-9]{1,7}+\]: )")
+_STAMP_BEFORE_RANK = re.compile(rb"\n[^ \n]++ (?=\[rank[0-9]{1,7}+\]: )")
 
 
 class _Source:

@@ -83,7 +83,7 @@ def dry_run(client: Client, manifest: Object) -> list[Problem]:
         if dig(error.status, "details", "kind") == "namespaces":
             message = f"the namespace {client.namespace} does not exist"
             return [Problem(message, "create it, or name another with -n", ("namespace",))]
-        if manifest["kind"] == "TrainJob" and re.search(r"TrainingRuntime.*not found", error.message):
+        if manifest["kind"] == "TrainJob" and re.search(r"TrainingRuntime.{0,500}not found", error.message):
             return []  # its webhook looks for the runtime, which a dry run does not store
         return [_refusal(manifest["kind"], error)]
 
@@ -204,7 +204,7 @@ def _reason(error: ApiError) -> str:
     """The server's words without the object's name, so that a Job and its pod give the same."""
     text = re.sub(r'^[\w./-]+ "[^"]*" is (?:forbidden|invalid): ', "", error.message)
     text = re.sub(r"^.* cannot be handled as a \w+: (?:strict decoding error: )?", "", text)
-    return re.sub(r"\bspec\.(?:[\w.\[\]]+\.)?template\.", "", text)[:_LONGEST_ANSWER]
+    return re.sub(r"\bspec\.(?:[\w.\[\]]{1,200}\.)?template\.", "", text)[:_LONGEST_ANSWER]
 
 
 def _refusal(what: str, error: ApiError) -> Problem:

@@ -14,7 +14,7 @@ from rankup.tools.diagnose.signatures import Signature, causes
 
 QUOTE_LIMIT = 600
 
-_PLACE_IN_JOB = re.compile(r"-(launcher|master|worker|\d+)(-.*)?$|\d+$")
+_PLACE_IN_JOB = re.compile(r"-(launcher|master|worker|\d++)(-.{0,253})?$|(?<!\d)\d++$")
 
 
 @dataclass(slots=True, eq=False)

@@ -11,7 +11,7 @@ from collections import defaultdict
 
 from rankup.tools.diagnose.findings import Findings, Hit
 
-_INDEX = re.compile(r"(?:-|^node)(\d{1,5})(?:-(?=\d*[a-z])[a-z0-9]{5}|-\d{5})?(?:\..*)?$")
+_INDEX = re.compile(r"(?:-|^node)(\d{1,5})(?:-(?=\d*[a-z])[a-z0-9]{5}|-\d{5})?(?:\..{0,253})?$")
 _HOST = re.compile(r"host +: (\S+)")
 _USUAL_PROCS = (1, 2, 4, 8, 16)
 

@@ -29,7 +29,7 @@ _ASSERTS_WORLD_SIZE = re.compile(
     r"assert (?!.*\brank\b).*(% ?|== ?)[\w.(]*(world_size|n(um)?_?(gpus?|devices|proc)|len\([\w.]*(device|gpu))"
     r"|assert [\w.]*world_size(\(\))? ?(%|==)"
 )
-_FINGERPRINT = re.compile(r"Rank (\d+) is running collective: CollectiveFingerPrint\((.*?)\)(?=, but|\.|$)")
+_FINGERPRINT = re.compile(r"Rank (\d+) is running collective: CollectiveFingerPrint\((.{0,1500}?)\)(?=, but|\.|$)")
 
 
 def rule(function: Rule) -> Rule:
@@ -120,7 +120,7 @@ def exit_127(hits: list[Hit], findings: Findings) -> list[Hit]:
     launches = findings.named("launch-failed")
 
     def counts(hit: Hit) -> bool:
-        if ended or _is_last(hit, findings) or not re.search(r"sh: .*(not found|No such file)", hit.text):
+        if ended or _is_last(hit, findings) or not re.search(r"sh: .{0,500}(not found|No such file)", hit.text):
             return True
         return any(end.source == hit.source and 0 < (end.line or 0) - hit.last_line <= 4 for end in launches)
 

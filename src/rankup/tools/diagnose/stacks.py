@@ -10,7 +10,7 @@ from rankup.base.formats.terminal import safe
 from rankup.base.secrets import mask
 from rankup.tools.diagnose.model import StackGroup, name_ranks
 
-_FRAME = re.compile(r'^\s*File "(.*)", line (\d+|\?+) in (.*)$', re.MULTILINE)
+_FRAME = re.compile(r'^[ \t]*File "(.*)", line (\d+|\?+) in (.*)$', re.MULTILINE)
 _THREAD = re.compile(r"^(?:Current thread|Thread|Stack) .*most recent call first\):$", re.MULTILINE)
 _LIBRARY = re.compile(r"-packages/|/lib/python\d|^<frozen")
 

@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 _LONGEST_LINE = 4096
-_HOST = re.compile(r"([\w.-]+):\d+:\d+ \[-?\d+\] ")
+_HOST = re.compile(r"(?<![\w.-])([\w.-]++):\d+:\d+ \[-?\d+\] ")
 _USING = re.compile(r"NCCL INFO Using network ((?:AWS )?[\w.+-]+)")
 _CHANNEL = re.compile(r"\[(?:send|receive)\] via NET/([^/]+)/\d+(\S*)")
 _PROVIDER = re.compile(r"Selected [Pp]rovider is ([\w;-]+)(?:.*\(found (\d+) nics\))?")
 _ADAPTERS = re.compile(r"NET/[\w-]+ ?: Using \[\d")
-_ADAPTER = re.compile(r"([\w.+-]+):(\d+)/(IB|RoCE)")
+_ADAPTER = re.compile(r"(?<![\w.+-])([\w.+-]++):(\d+)/(IB|RoCE)")
 _REFUSED = re.compile(r"Error: network .+ not found|Failed to initialize any NET plugin")
 
 # Plugin name (lower case, by prefix) to transport. "ib" and "libfabric" are refined by other lines.

@@ -233,7 +233,7 @@ def _api(resource: kinds.Resource) -> tuple[str, str]:
 
 
 def _is_unchecked(problem: Problem) -> bool:
-    return problem.message.startswith("could not check") or bool(re.search('User ".*" cannot ', problem.message))
+    return problem.message.startswith("could not check") or bool(re.search('User "[^"]*" cannot ', problem.message))
 
 
 def _findings(check: str, subject: Subject, problems: Iterable[Problem], warning: Level = "warn") -> list[Finding]:

@@ -19,7 +19,7 @@ _GLUED_CELL = re.compile(r"N/A|-?[\d.]+(?=[A-Za-z])")
 _TYPES = r"u?int\d*|half|float\d*|double|bfloat16|f(?:p)?8\w*|char"
 _ROW = re.compile(rf"(?<![\w.])(\d{{1,15}})\s+(\d{{1,15}})\s+({_TYPES})\b(?:\s+([a-z]+)\b)?(.*)")
 _CELL = re.compile(r"N/A|-?\d{1,15}(?:\.\d*)?(?:e[-+]?\d\d?)?\*?")
-_HEADER = re.compile(r"\bsize\s+count\s+type\b.*?\b((?:cpu)?time\s+algbw\s+busbw.*)")
+_HEADER = re.compile(r"\bsize\s+count\s+type\b.{0,200}?\b((?:cpu)?time\s+algbw\s+busbw.*)")
 _DEVICE = re.compile(r"\bRank\s+(\d{1,7})\s+(?:Group\s+\d+\s+)?Pid\s+\d+\s+on\s+(\S+)\s+device")
 _STARTING = re.compile(r"Collective test starting: (?:\S*/)?(\w+?)_perf")
 _PROGRAM = re.compile(r"\b(all_reduce|all_gather|alltoall|reduce_scatter|broadcast|reduce|sendrecv)_perf")

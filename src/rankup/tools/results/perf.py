@@ -37,7 +37,7 @@ COLUMNS = (
     *("data_download_duration", "build_number", "additional_docker_run_options"),
 )
 
-_LINE = re.compile(PERFORMANCE + r"(?:\s*,?\s*/[A-Za-z]+)?\s*,?\s+([^\s,]+)")
+_LINE = re.compile(PERFORMANCE + r"(?:\s*+,?\s*+/[A-Za-z]+)?(?:\s*+,)?\s++([^\s,]+)")
 _ARCHITECTURE = re.compile(r"Name:\s+(gfx\w+)")
 _DURATION = re.compile(r"test_duration:\s*([0-9.]+)s|Test Duration:\s*([0-9.]+) seconds")
 

@@ -12,7 +12,7 @@ from rankup.base.errors import InputError
 from rankup.base.formats import files
 from rankup.base.formats.terminal import safe
 
-_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
 def cell(value: object) -> str:
