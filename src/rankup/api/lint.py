@@ -60,14 +60,14 @@ def report(
     if severity not in SEVERITIES:
         raise InputError(f"there is no severity {severity!r}", f"use one of {', '.join(SEVERITIES)}")
     request = run.Request(
-        _rules(select),
-        _rules(ignore),
-        severity,
-        Path(config) if config else None,
-        fix and not diff,
-        diff,
-        unsafe_fixes,
-        lenient,
+        select=_rules(select),
+        ignore=_rules(ignore),
+        severity=severity,
+        config=Path(config) if config else None,
+        fix=fix and not diff,
+        diff=diff,
+        unsafe=unsafe_fixes,
+        lenient=lenient,
     )
     return run.run([os.fspath(path) for path in paths], request)
 

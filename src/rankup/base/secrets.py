@@ -120,10 +120,7 @@ def values_in(text: str, documents: Any) -> list[str]:
 
 def may_name_one(text: str) -> bool:
     """A cheap test that spares most files `values_in`."""
-    return (
-        re.search(r"(?:token|secret|pass\w{0,6}|credentials?|key|_pwd|_pat|private)(?:_id|_\d)?\b", text.lower())
-        is not None
-    )
+    return re.search(_END_OF_A_NAME, text.lower()) is not None
 
 
 def masked_data(data: Any) -> Any:

@@ -60,7 +60,9 @@ def command(paths: tuple[str, ...], explain: str | None, list_rules: bool, outpu
         raise click.UsageError("--diff prints a diff, so it takes no --format")
     found = report(paths, **options)
     _show(found, output_format, options["diff"])
-    return 2 if found.problems else 1 if found.count("error") else 0
+    if found.problems:
+        return 2
+    return 1 if found.count("error") else 0
 
 
 def _describe(name: str | None, output_format: str) -> None:

@@ -9,9 +9,10 @@ from typing import Any
 from rankup.base.errors import FieldPath, Problem
 from rankup.base.secrets import looks_secret
 
-_CALLER = re.compile(r"(?<!\$)((?:\$\$)*)\$\{\{\s*(.*?)\s*\}\}")
+# `$$` before it is a plain dollar sign. An unclosed `${{` matches too, so that its line is not searched again.
+_CALLER = re.compile(r"(?<!\$)(?P<dollars>(?:\$\$)*)\$\{\{\s*+(?P<inner>(?:[^}\n]|\}(?!\}))*+)(?P<closed>\s*+\}\})?")
 _ENV = re.compile(r"env\.([A-Za-z_]\w*)(?:\s*:-(.*))?", re.ASCII)
-_SHELL = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)[^}]*\})", re.ASCII)
+_SHELL = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*+)[^}]{0,200}\})", re.ASCII)
 
 # Fields that a shell reads, or whose text belongs to another language.
 _DOLLARS_ALLOWED = ("command", "setup", "env", "metrics", "pod", "annotations", "launcher", "profile")
@@ -29,10 +30,20 @@ def map_text(data: Any, change: Callable[[str, FieldPath], Any], path: FieldPath
 def fill_run_id(data: Any, run_id: str) -> Any:
     """`data` with `${{ run.id }}` filled in."""
 
-    def replace(found: re.Match[str]) -> str:
-        return found[1] + run_id if found[2] == "run.id" else found[0]
+    def value(expression: str) -> str | None:
+        return run_id if expression == "run.id" else None
 
-    return map_text(data, lambda text, _: _CALLER.sub(replace, text))
+    return map_text(data, lambda text, _: _substitute(text, value))
+
+
+def _substitute(text: str, value: Callable[[str], str | None]) -> str:
+    """`text` with each `${{ expression }}` replaced by its value. One whose value is None stays."""
+
+    def replace(found: re.Match[str]) -> str:
+        new = value(found["inner"].rstrip()) if found["closed"] else None
+        return found[0] if new is None else found["dollars"] + new
+
+    return _CALLER.sub(replace, text)
 
 
 def unfilled(fields: dict[str, Any]) -> list[Problem]:
@@ -67,7 +78,7 @@ class Filler:
     def _fill_text(self, text: str, path: FieldPath) -> str:
         if "$" not in text:
             return text
-        if path and path[0] not in _DOLLARS_ALLOWED and (found := _SHELL.search(_CALLER.sub("", text))):
+        if path and path[0] not in _DOLLARS_ALLOWED and (found := _SHELL.search(_substitute(text, lambda _: ""))):
             self.problems.append(
                 Problem(
                     f"{found[0]} never expands in `{path[0]}`, which no shell reads",
@@ -75,7 +86,7 @@ class Filler:
                     path,
                 )
             )
-        return _CALLER.sub(lambda found: found[1] + self._value(found[2], path), text)
+        return _substitute(text, lambda expression: self._value(expression, path))
 
     def _value(self, expression: str, path: FieldPath) -> str:
         if expression == "run.id":
@@ -103,5 +114,5 @@ class Filler:
 
 def _caller_names(text: str) -> Iterator[str]:
     for found in _CALLER.finditer(text):
-        if reference := _ENV.fullmatch(found[2]):
+        if found["closed"] and (reference := _ENV.fullmatch(found["inner"].rstrip())):
             yield reference[1]

@@ -266,7 +266,7 @@ def _network(name: str, value: str, fabric: str | None, machine: Machine | None)
 
 def _pinned(name: str, value: str, fabric: str | None) -> Verdict | None:
     if name not in ("NCCL_ALGO", "NCCL_PROTO") or fabric in ("tcpx", "tcpxo") or not value or invalid(name, value):
-        return None  # Google's profiles pin both
+        return None  # Google's own NCCL profiles set these, so there they are no mistake
     if fabric == "efa":
         cost = "switches the EFA plugin's tuner off and rules out faster choices"
     elif name == "NCCL_ALGO" and value.lower() in ("ring", "tree"):

@@ -28,6 +28,11 @@ def new_id(name: str) -> str:
     return name + "-" + "".join(secrets.choice("bcdfghjklmnpqrstvwxz2456789") for _ in range(5))
 
 
+def plural(count: int, noun: str) -> str:
+    """Such as `1 file` or `2 files`."""
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
     """The known word that `word` most resembles, in any letter case."""
     lowered = {name.lower(): name for name in known}

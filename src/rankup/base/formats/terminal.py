@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_PLAIN_BYTES = bytes({*b"\t\n", *range(0x20, 0x100)} - {0x7F, 0xC2})  # C1 controls begin with 0xC2
+_PLAIN_BYTES = bytes({*b"\t\n", *range(0x20, 0x100)} - {0x7F, 0xC2})  # in UTF-8, C1 controls begin with 0xC2
 _SEQUENCE = re.compile(
     r"(\x1b\[[0-9;]{0,40}m)"  # colour
     r"|(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]"

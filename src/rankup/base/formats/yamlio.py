@@ -113,17 +113,13 @@ def _check_limits(text: str, file: str | None) -> None:
             count += size
         if height and stack:
             stack[-1][2] = max(stack[-1][2], height)
-        if count > MAX_NODES or len(stack) + height > MAX_DEPTH:
-            message, hint = (
-                (
-                    f"with its aliases expanded it holds over {MAX_NODES:,} values",
-                    "split it, or use fewer aliases",
-                )
-                if count > MAX_NODES
-                else (f"it nests more than {MAX_DEPTH} levels deep", "check its brackets and indentation")
-            )
-            line = event.start_mark.line + 1 if event.start_mark else None
-            raise InputError(message, hint, file=file, line=line)
+        line = event.start_mark.line + 1 if event.start_mark else None
+        if count > MAX_NODES:
+            message = f"with its aliases expanded it holds over {MAX_NODES:,} values"
+            raise InputError(message, "split it, or use fewer aliases", file=file, line=line)
+        if len(stack) + height > MAX_DEPTH:
+            message = f"it nests more than {MAX_DEPTH} levels deep"
+            raise InputError(message, "check its brackets and indentation", file=file, line=line)
 
 
 def _syntax_error(error: yaml.YAMLError, text: str, file: str | None) -> InputError:
@@ -176,7 +172,9 @@ def scalar(text: str, kind: str | None = None) -> Any:
             return float(digits.lower().replace(".inf", "inf").replace(".nan", "nan"))
     except ValueError:  # an explicit tag on text that does not fit it
         return text
-    return None if kind == "null" else text in _TRUE if kind == "bool" else text
+    if kind == "bool":
+        return text in _TRUE
+    return None if kind == "null" else text
 
 
 def construct(node: Node) -> Any:
@@ -208,16 +206,20 @@ class _Dumper(_BaseDumper):  # type: ignore[misc]
 
 def _represent_text(dumper: Any, text: str) -> Node:
     # The dumper also quotes whatever PyYAML would misread, so the output suits both readers.
-    style = "|" if "\n" in text else None if plain_type(text) == "str" else '"'
-    if re.search("[\x85\u2028\u2029]", text):
+    style = None
+    if re.search("[\x85\u2028\u2029]", text):  # line breaks that only an escape can carry
+        style = '"'
+    elif "\n" in text:
+        style = "|"
+    elif plain_type(text) != "str":
         style = '"'
     node: Node = dumper.represent_scalar(TAG + "str", text, style)
     return node
 
 
 _Dumper.add_representer(str, _represent_text)
-_Dumper.add_representer(Flow, lambda dumper, data: dumper.represent_mapping(TAG + "map", data, True))
-_Dumper.add_representer(FlowList, lambda dumper, data: dumper.represent_sequence(TAG + "seq", data, True))
+_Dumper.add_representer(Flow, lambda dumper, data: dumper.represent_mapping(TAG + "map", data, flow_style=True))
+_Dumper.add_representer(FlowList, lambda dumper, data: dumper.represent_sequence(TAG + "seq", data, flow_style=True))
 
 
 def dump_all(documents: Iterable[Any]) -> str:

@@ -126,7 +126,7 @@ def _with_torchrun(outer: Start, inner: Launch, before: list[Statement], gang: G
     if start.args or start.path:
         draft.warn(inner.word, "torchrun's path and remaining flags are not carried; `launcher` describes mpirun")
     if inner.command.script and inner.command.script != gang.starter.launches[0].command.script:
-        earlier, later = script.around(inner, draft, False)
+        earlier, later = script.around(inner, draft, mpi=False)
         script.check_after(later, draft)
         before += earlier
     variables = outer.variables + _prefixes(inner)

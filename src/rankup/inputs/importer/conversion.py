@@ -24,11 +24,11 @@ from rankup.inputs.workload import Manifest, Value, reader
 from rankup.spec.jobfile import Draft
 from rankup.spec.model import Job, Position, locate
 
-# Only Helm's own objects: a script in a valid manifest may hold other Go or Jinja templates.
+# This matches only Helm's own objects: a script in a valid manifest may hold other Go or Jinja templates.
 _HELM = re.compile(r"""(?m)^[^#\n]*\{\{[^{}\n]*(\.(Values|Release|Chart)\b|include ")""")
 _KINDS = "an MPIJob, PyTorchJob, JobSet, TrainJob, Volcano Job, Job, StatefulSet or Pods"
 _JUDGED_TOGETHER = ("gpus", "procs", "fabric")
-# Values that pass for a placeholder's, by field, while the planner checks the rest.
+# A valid value for each field, put in place of a placeholder so that the planner can check the rest.
 _SAMPLES = {"name": "x", "memory": "1Gi", "shm": "1Gi", "mounts": "/x", "image_pull_policy": "Always"}
 
 

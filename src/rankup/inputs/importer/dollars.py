@@ -21,7 +21,7 @@ _DOLLAR = re.compile(
     r"\$\$|\\\$|\$\((?P<entry>[A-Za-z_]\w*)\)"
     r"|\$\{(?P<braced>[A-Za-z_]\w*)(?P<default>:-[^${}]*)?\}|\$(?P<bare>[A-Za-z_]\w*)"
 )
-_ASSIGNED = re.compile(r"(?<![\w$-])(\w+):?=(?![\"']?\$\{?\1\b)|\b(?:for|read(?: +-\w+)*) +(\w+)")
+_ASSIGNED = re.compile(r"(?<![\w$-])(\w+):?=(?![\"']?\$\{?\1\b)|\b(?:for|read(?: +-\w+){0,10}) +(\w+)")
 _OWN = re.compile(r"MASTER_ADDR|E?UID|USER|SHELL|TMPDIR|OLDPWD|IFS|LINENO|PIPESTATUS|PPID|BASH\w*|V[CK]_\w+|MPI_HOST")
 _INJECTED = re.compile(r"MASTER_(ADDR|PORT)|WORLD_SIZE|RANK|JOB_COMPLETION_INDEX|V[CK]_TASK_INDEX|PET_\w+")
 
@@ -78,8 +78,12 @@ def _scopes(container: Container, main: bool, given: set[str]) -> Iterator[tuple
             yield id(setting.value.at.node), _Scope("value", earlier, others, setting.name, unlisted, main)
     script, previous = shell.script_word(container.argv), ""
     for word in container.argv:
-        code = "\n" in word.text or re.fullmatch(r"-[a-z]*c", previous)
-        place = "script" if word is script else "code" if code else "argument"
+        if word is script:
+            place = "script"
+        elif "\n" in word.text or re.fullmatch(r"-[a-z]*c", previous):
+            place = "code"
+        else:
+            place = "argument"
         assigned = {a or b for a, b in _ASSIGNED.findall(word.text)} | given if place != "argument" else set()
         yield id(word.at.node), _Scope(place, frozenset(names), frozenset({*names, *assigned}), "", unlisted, main)
         previous = word.text

@@ -204,6 +204,6 @@ def _addresses(manifest: Manifest, workload: Workload, container: Container) -> 
     peer = (
         rf"{name}-{number}\.[a-z$\ufdd0]" if workload.kind in ("job", "statefulset") else f"{name}-(?:{roles})-{number}"
     )
-    # Not as a part of a path, where it is only a folder that was named after the pod.
+    # The name does not count within a path, where it is only a folder that was named after the pod.
     start, domain = r"(?:(?<=://)|(?<![\w./-]))", rf"(?:\.(?:[\w\ufdd0\ufdd1-]|{_VARIABLE})++)*"
     return re.compile(rf"{start}{host}{domain}(?![\w/-])"), re.compile(start + peer)

@@ -78,9 +78,8 @@ def _machine(gang: Gang, gpus: int | str, draft: ManifestDraft) -> Machine:
     shape = (accelerator and accelerator.name, gpus, efa.integer, "efa")
     likely = [it.name for it in machines.machines() if (it.gpu_resource, it.gpus, it.nics, it.fabric) == shape]
     if efa and likely and not selected:
-        message = (
-            f"these devices fit {listing(likely[:4])}{' and others' * (len(likely) > 4)}, but no selector says which"
-        )
+        fitting = listing(likely) if len(likely) <= 4 else f"{listing(likely[:4])} and others"
+        message = f"these devices fit {fitting}, but no selector says which"
         draft.note(efa, message, "`machine` adds the selector, huge pages and the GPUDirect check")
     return Machine()
 
@@ -150,7 +149,9 @@ def _candidates(gang: Gang, machine: Machine, draft: ManifestDraft) -> Iterator[
         or not re.search(r"^none$|anp|ofi", env.get("NCCL_NET_PLUGIN", "none"))
     )
     roce = "NCCL_IB_GID_INDEX" in env or any(re.search("roce|sriov", nic.name) for nic in main.nics)
-    rdma = machine.fabric if machine.fabric in ("infiniband", "roce") else "roce" if roce else "infiniband"
+    rdma = "roce" if roce else "infiniband"
+    if machine.fabric in ("infiniband", "roce"):
+        rdma = machine.fabric
     takes_host = spec["hostNetwork"].true and main.privileged and not main.nics
     if sidecar := daemon(gang):
         name = "tcpxo" if "tcpxo" in sidecar.image else "tcpx"
@@ -158,7 +159,7 @@ def _candidates(gang: Gang, machine: Machine, draft: ManifestDraft) -> Iterator[
         images = {"daemon_image": sidecar.image, "plugin_image": plugin if name == "tcpx" else None}
         yield {"type": name, "networks": networks, **images}, sidecar.at
     elif any(path.endswith("/bin/gib") for path in hosts) or (machine.fabric == "gib" and networks):
-        rails = networks[-(machine.nics or 8) :]  # before them may come a second host network
+        rails = networks[-(machine.nics or 8) :]  # the GPUs' networks are listed last, after the host's
         yield {"type": "gib", "networks": rails}, gang.node.annotations[_GKE_NETWORKS] or main.at
     elif len(main.nics) == 1 and (devices := _devices(main.nics[0])):
         nic = main.nics[0]

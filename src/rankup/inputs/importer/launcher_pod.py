@@ -66,7 +66,7 @@ def account(gang: Gang, draft: ManifestDraft) -> None:
         for key, value in ours.fields().items()
         if value and key not in skipped and data(value) != data(theirs[key])
     ]
-    draft.note(
-        lead.owner,
-        "mpirun now runs on the first node" + f"; the launcher pod's own {listing(own)} went with that pod" * bool(own),
-    )
+    message = "mpirun now runs on the first node"
+    if own:
+        message += f"; the launcher pod's own {listing(own)} went with that pod"
+    draft.note(lead.owner, message)

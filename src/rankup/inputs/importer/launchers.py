@@ -129,7 +129,9 @@ def _mpi_procs(launch: Launch, gang: Gang, draft: ManifestDraft) -> int | str:
     if len(listed) == 1 and not (each or launch.value("np")):
         each = listed.pop()
     written = re.search(r"\bslots=(\d+)", launch.command.script)
-    slots = count(gang.slots.text) if gang.slots else int(written[1]) if written else None
+    slots = count(written[1]) if written else None
+    if gang.slots:
+        slots = count(gang.slots.text)
     slots = slots or (gang.workload.slots if gang.workload.kind == "mpijob" else None)
     if isinstance(total, int) and isinstance(nodes, int):
         if total % nodes:

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 ANY = re.compile("[\ufdd0-\ufdd4]")
-CALLER = re.compile("\ufdd0([^\ufdd1]*)\ufdd1")
-POD = re.compile("\ufdd2([^\ufdd3]*)\ufdd3")
+CALLER = re.compile("\ufdd0([^\ufdd0\ufdd1]*)\ufdd1")
+POD = re.compile("\ufdd2([^\ufdd2\ufdd3]*)\ufdd3")
 RUN_ID = "\ufdd4"
 
 
@@ -37,17 +37,17 @@ def quoted(text: str) -> str:
 
 def expanded(text: str) -> str:
     """The pod's variables as `$NAME`, braced only where the next character requires it."""
-    return POD.sub(
-        lambda found: (
-            f"${{{found[1]}}}" if re.match(r"[\w\ufdd0]", text[found.end() : found.end() + 1]) else f"${found[1]}"
-        ),
-        text,
-    )
+
+    def reference(found: re.Match[str]) -> str:
+        runs_on = re.match(r"[\w\ufdd0]", text[found.end() : found.end() + 1])
+        return f"${{{found[1]}}}" if runs_on else f"${found[1]}"
+
+    return POD.sub(reference, text)
 
 
 def in_script(script: str, at: int, name: str) -> str:
     """A reference to `name` that expands at this place in a script, even between single quotes."""
-    in_quotes = script[:at].rpartition("\n")[2].count("'") % 2
+    in_quotes = script.count("'", script.rfind("\n", 0, at) + 1, at) % 2
     return f"'\"${{{name}}}\"'" if in_quotes else f"${{{name}}}"
 
 

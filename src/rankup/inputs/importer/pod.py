@@ -142,7 +142,7 @@ def _rights(context: Value, tuning: Tuning, draft: ManifestDraft) -> Any:
     if added and set(added) <= set(tuning.capabilities) and len(context["capabilities"].fields()) == 1:
         draft.supplied(context["capabilities"], listing(map(str, added)))
         del rights["capabilities"]
-    elif added:  # a patch replaces this list
+    elif added:  # a patch replaces this list whole, so it must hold every item
         rights["capabilities"]["add"] = list(dict.fromkeys([*added, *tuning.capabilities]))
     return rights
 

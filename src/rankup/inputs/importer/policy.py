@@ -20,7 +20,7 @@ _GENERATED = re.compile(
 _OPERATOR_GAVE = re.compile(r"/etc/(mpi|volcano)\b|\bVC_\w+_(HOSTS|NUM)\b")
 _INDEX = re.compile(r"JOB_COMPLETION_INDEX|job-completion-index")
 _OBJECT = names_in("apiVersion kind metadata spec status")
-# With what an API server adds, which describes the old object and not the job.
+# These include what an API server adds, which describes the old object and not the job.
 _METADATA = names_in(
     "name generateName namespace labels annotations uid resourceVersion generation creationTimestamp managedFields"
 )

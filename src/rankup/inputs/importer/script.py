@@ -7,6 +7,7 @@ work, and would fail or hang under it. Everything else that ran before the launc
 from __future__ import annotations
 
 import re
+from collections import deque
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,14 +21,16 @@ _MPI_WIRING = re.compile(
     r"(?<![\w/-])ssh(?![\w:/])|\bsshd(_config)?\b|ssh-keygen|hostfile|/etc/(mpi|volcano|environment)\b"
     r"|\.ssh\b|\bid_rsa\b|\bMPI_HOST\b|\bVC_\w+_HOSTS\b"
 )
-_WAITING = re.compile(r"\betcd\b|\b(nslookup|getent +a?hosts|nc +-\w*z|ping)\b[^\n]*(MASTER|master|-0\b)")
+_WAITING = re.compile(r"\betcd\b|\b(nslookup|getent +a?hosts|nc +-\w*z|ping)\b[^\n]{0,300}(MASTER|master|-0\b)")
 _IDLE = re.compile(
     r"sleep\b[^;&|]*|tail -f /dev/null|wait|true|exit( 0| \$\?)?|set( +[-+][euxvE]*(o +\w+)?)+|trap ['\"]exit.*"
 )
-_ON_FIRST_NODE = re.compile(r"if\s[^\n;]*(RANK|INDEX)[^\n;]*(-eq|==?)\s*[\"']?0[\"']?\s*\]\]?\s*[;\n]\s*then\b")
+_ON_FIRST_NODE = re.compile(
+    r"if\s[^\n;]{0,80}(RANK|INDEX)[^\n;]{0,80}(-eq|==?)\s*[\"']?0[\"']?\s*\]\]?\s*[;\n]\s*then\b"
+)
 _ASSIGNS = re.compile(r"(?:^|[\s;&(])(\w+)\+?=|\$\{(\w+):=|\bfor +(\w+) +in\b", re.MULTILINE)
 _USES = re.compile(r"\$\{?[#!]?([A-Za-z_]\w*)")
-_ARITHMETIC = re.compile(r"\(\((.*?)\)\)")
+_ARITHMETIC = re.compile(r"\(\((.{0,300}?)\)\)")
 _SETTERS = frozenset({"", "export", "declare", "readonly", "for", ":"})
 _TALK = frozenset({"echo", "printf", "date"})
 _LOOKING = _TALK | names_in("[ [[ test true ls cat head tail grep wc du df nvidia-smi")
@@ -100,9 +103,9 @@ def around(launch: Launch, draft: ManifestDraft, mpi: bool) -> tuple[list[Statem
     text, command, at = launch.command.script, launch.command, launch.word.at
     before: list[Statement] = []
     after: list[Statement] = []
-    spans, entered = statements(text), False
+    spans, entered = deque(statements(text)), False
     while spans:
-        start, end = spans.pop(0)
+        start, end = spans.popleft()
         branch = _ON_FIRST_NODE.match(text, start) if mpi else None
         if end <= command.start:
             before.append(Statement(text[start:end], at))
@@ -111,15 +114,18 @@ def around(launch: Launch, draft: ManifestDraft, mpi: bool) -> tuple[list[Statem
         elif branch and (inner := statements(text, branch.end())) and command.start < inner[-1][1]:
             place = Statement(text[start:end], at).place
             draft.note(place, "this `if` is left out with its other branch: rankup starts mpirun on one node")
-            spans[:0], entered = inner, True
+            spans.extendleft(reversed(inner))
+            entered = True
         else:
             head = text[start : command.start].rstrip(" \t\n\\")
-            head, timed = re.subn(r"\s*(?<![^\s&])time( +-p)?$", "", head)
+            head, timed = re.subn(r"(?<![^\s&])time( +-p)?$", "", head)
+            head = head.rstrip()
             if timed:
                 draft.supplied(launch.word, "time")
             if (command.conditional and not entered) or command.loop or (head and not _is_chain(head)):
                 raise Unsplittable("it runs inside a condition, a loop or a function")
-            before += [Statement(head.removesuffix("&&").rstrip(), at)] * bool(head)
+            if head:
+                before.append(Statement(head.removesuffix("&&").rstrip(), at))
             _check_tail(launch, Statement(text[command.end : end], at), draft)
     return before, after
 
@@ -156,7 +162,7 @@ def _writes(statement: Statement) -> bool:
 
 
 def check_login(argv: list[Word], draft: ManifestDraft) -> None:
-    if shell.script_word(argv) and any(re.fullmatch(r"-[a-z]*l[a-z]*|--login", word.text) for word in argv):
+    if shell.script_word(argv) and any(re.fullmatch(r"-(?=.*l)[a-z]+|--login", word.text) for word in argv):
         draft.warn(argv[0], "no login shell runs now", "if it set up the path, add `setup: . /etc/profile`")
 
 

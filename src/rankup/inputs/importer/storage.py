@@ -100,5 +100,7 @@ def _short(mount: Mount, once: bool) -> str | dict[str, Any] | None:
     more = {
         key: value for key, value in {"sub_path": mount.at["subPath"].text, "read_only": read_only}.items() if value
     }
+    if more:
+        return source | more
     ((word, name),) = source.items()
-    return source | more if more else word if name is True else f"{word}:{name}"
+    return word if name is True else f"{word}:{name}"

@@ -11,7 +11,7 @@ from rankup.inputs.importer.draft import ManifestDraft, count
 from rankup.inputs.importer.gang import Gang
 from rankup.inputs.workload import Word
 
-_BASH_ONLY = re.compile(r"\$\{\w+(/|:\d|\^|,)|\$'|<\(|(?<!\$)\{[^\s{}]*(,|\.\.)[^\s{}]*\}")
+_BASH_ONLY = re.compile(r"\$\{\w+(/|:\d|\^|,)|\$'|<\(|(?<!\$)\{(?=[^\s{}]*+\})[^\s{}]*(,|\.\.)")
 _REFERENCE = r"\\.|\$\$|(\$\{?)(\w+)"
 _WIDTH = 100
 

@@ -63,13 +63,23 @@ def check(text: str, name: str = "<stdin>", options: Options = Options()) -> lis
         rule = registry.rules()[hit.rule or ""]
         line, column = source.position(_offset(hit.at))
         if options.wants(rule.name) and not comments.hides(rule.name, line):
-            fix = hit.fix if hit.fix and not _touches(hit.fix, protected) else None
-            fix = fix and dataclasses.replace(fix, title=mask(fix.title))
-            message, hint, quoted = mask(hit.message), mask(hit.hint), quoted_line(line)
-            severity, lines = hit.severity or rule.severity, _lines(source, fix)
-            fixable = fix is not None and (fix.safe or options.unsafe_fixes)
-            finding = Finding(name, line, column, rule.name, severity, message, hint, quoted, fix, lines, fixable)
-            found.setdefault((line, column, rule.name, message), finding)
+            fix = None
+            if hit.fix and not _touches(hit.fix, protected):
+                fix = dataclasses.replace(hit.fix, title=mask(hit.fix.title))
+            finding = Finding(
+                file=name,
+                line=line,
+                column=column,
+                rule=rule.name,
+                severity=hit.severity or rule.severity,
+                message=mask(hit.message),
+                hint=mask(hit.hint),
+                source=quoted_line(line),
+                fix=fix,
+                fix_lines=_lines(source, fix),
+                fixable=fix is not None and (fix.safe or options.unsafe_fixes),
+            )
+            found.setdefault((line, column, rule.name, finding.message), finding)
     return sorted(found.values(), key=lambda each: (each.line, SEVERITIES.index(each.severity), each.column))
 
 

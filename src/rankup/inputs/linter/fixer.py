@@ -111,12 +111,18 @@ def _apply_saved(saved: str, edits: list[Edit], newline: str) -> str:
 
 def _shifts(text: str, edits: list[Edit]) -> _Shifts:
     """From which line of the edited text on the lines have moved, and how far."""
-    found, shift, at, line = [(0, 0)], 0, 0, 1
+    found = [(0, 0)]
+    shift = 0
+    line, at = 1, 0
     for edit in edits:
-        line, at = line + text.count("\n", at, edit.start), edit.start
-        first = line + shift + edit.text.count("\n") + (at > 0 and text[at - 1] != "\n")
-        shift += edit.text.count("\n") - text.count("\n", edit.start, edit.end)
-        found.append((first, shift))
+        line += text.count("\n", at, edit.start)
+        at = edit.start
+        added = edit.text.count("\n")
+        first_moved = line + shift + added
+        if at > 0 and text[at - 1] != "\n":
+            first_moved += 1  # the edit starts within a line, and that line keeps its number
+        shift += added - text.count("\n", edit.start, edit.end)
+        found.append((first_moved, shift))
     return found
 
 

@@ -49,7 +49,8 @@ def check_job_file(source: Source, root: Value) -> Iterator[Hit]:
 def check_madengine(source: Source) -> Iterator[Hit]:
     try:
         root = Value(source, yamlio.compose(source.text)[0])
-    except InputError:  # pasted from a page: it can be read, but not repaired
+    except InputError:
+        # A config pasted from a web page may not be YAML. Its own reader copes, but fixes need YAML's positions.
         root = Value(source, None)
     try:
         draft = madengine.read(source.name, text=source.text, models=False)
@@ -149,8 +150,9 @@ def _variables(
     for name, given in fields["env"].items() if isinstance(fields.get("env"), dict) else ():
         _, line, column = draft.positions.get(("env", name), (None, None, None))
         if not line or name not in source.line(line):
-            continue  # a preset's, not the user's
-        at, value = _offset(source, line, column), given if isinstance(given, str) and "$" not in given else None
+            continue  # a madengine preset set this variable, so the file has no line to point at
+        at = _offset(source, line, column)
+        value = given if isinstance(given, str) and "$" not in given else None
         entry = next((holder[name] for holder in holders if holder[name] and holder[name].head == at), None)
         if verdict := variables.judge(name, value, fabric, machine, multi_node):
             harm = verdict.name and variables.harmful(verdict.name, value or "", fabric, machine)

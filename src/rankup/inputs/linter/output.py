@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from rankup.base.formats.names import plural
 from rankup.base.formats.terminal import safe
 from rankup.inputs.linter import registry
 from rankup.inputs.linter.model import Finding, Report
@@ -18,35 +19,41 @@ _WIDTH = 110
 Paint = Callable[[str, str], str]  # text and severity
 
 
-def _plural(count: int, noun: str) -> str:
-    return f"{count} {noun}" + "s" * (count != 1)
-
-
 def _flat(text: str) -> str:
     return safe(text.replace("\n", "\\n").replace("\r", "\\r"))
 
 
-def text(finding: Finding, paint: Paint) -> str:
+def _excerpt(finding: Finding) -> str:
+    """The source line without its indentation, cut to the part around the finding's column."""
     line, column = finding.source.replace("\t", " ").rstrip(), finding.column - 1
     start = len(line) - len(line.lstrip())
     if column - start > _WIDTH - 30:
         start = column - 30
-    shown = "..." * bool(line[:start].strip()) + line[start : start + _WIDTH] + "..." * (len(line) > start + _WIDTH)
+    shown = line[start : start + _WIDTH]
+    if line[:start].strip():
+        shown = f"...{shown}"
+    if len(line) > start + _WIDTH:
+        shown += "..."
+    return shown
+
+
+def text(finding: Finding, paint: Paint) -> str:
     hint = _flat(finding.hint)
     if finding.fix:
         hint += " (--fix)" if finding.fix.safe else " (--fix --unsafe-fixes)"
     place = f"{_flat(finding.file)}:{finding.line}:{finding.column}"
     lines = [
         f"{place}: {paint(finding.severity, finding.severity)}: {_flat(finding.message)} [{finding.rule}]",
-        f"  {finding.line} | {_flat(shown)}",
+        f"  {finding.line} | {_flat(_excerpt(finding))}",
     ]
     return "\n".join([*lines, f"  hint: {hint}"] if hint else lines)
 
 
 def summary(report: Report, would: bool = False) -> str:
-    counts = [_plural(report.count(severity), severity) for severity in ("error", "warning")]
-    counts += [f"{report.count('info')} info"] * bool(report.count("info"))
-    parts = [f"{', '.join(counts) if report.findings else 'No findings'} in {_plural(len(report.checked), 'file')}."]
+    counts = [plural(report.count(severity), severity) for severity in ("error", "warning")]
+    if report.count("info"):
+        counts.append(f"{report.count('info')} info")
+    parts = [f"{', '.join(counts) if report.findings else 'No findings'} in {plural(len(report.checked), 'file')}."]
     if report.fixed:
         parts.append(f"{'Would fix' if would else 'Fixed'} {len(report.fixed)}.")
     safe_count = sum(each.fix.safe for each in report.findings if each.fix)
@@ -54,9 +61,10 @@ def summary(report: Report, would: bool = False) -> str:
     if safe_count and not would:
         parts.append(f"--fix repairs {safe_count}.")
     if unsafe_count and not would:
-        parts.append(f"--fix --unsafe-fixes repairs {unsafe_count}{' more' * bool(safe_count)}.")
+        amount = f"{unsafe_count} more" if safe_count else unsafe_count
+        parts.append(f"--fix --unsafe-fixes repairs {amount}.")
     if report.hidden:
-        parts.append(f"--severity info shows {_plural(report.hidden, 'piece')} of advice.")
+        parts.append(f"--severity info shows {plural(report.hidden, 'piece')} of advice.")
     return " ".join(parts)
 
 
@@ -151,4 +159,4 @@ def markdown(rule: Rule) -> str:
     fixes = [line for line in lines if line.startswith("Fix:")]
     prose = "\n".join(line for line in lines if line not in examples + fixes).strip()
     block = "\n".join(["```text", *(line.replace("Bad: ", "Bad:  ", 1) for line in examples), "```"])
-    return "\n\n".join([prose, *[block] * bool(examples), *fixes])
+    return "\n\n".join([prose, block, *fixes] if examples else [prose, *fixes])

@@ -105,7 +105,8 @@ def _one(name: str, options: Options, request: Request, report: Report) -> None:
         report.stdin = data
     findings = check(file.text, file.name, options)
     if findings is None:
-        report.passed_over += [file.name] if options.named else []
+        if options.named:
+            report.passed_over.append(file.name)
         return
     unread = next((each for each in findings if each.rule in ("invalid-yaml", "unrendered-template")), None)
     if unread and options.named:

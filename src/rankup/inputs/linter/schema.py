@@ -49,7 +49,7 @@ def homes(field: str, owner: str, depth: int = 3) -> list[tuple[str, ...]]:
     level: list[tuple[tuple[str, ...], str]] = [((), owner)]
     for _ in range(depth):
         level = [
-            ((*path, name + "[]" * kind.startswith(("[", "{"))), kind.lstrip("[{"))
+            ((*path, f"{name}[]" if kind.startswith(("[", "{")) else name), kind.lstrip("[{"))
             for path, row in level
             for name, kind in types[row].items()
             if kind.lstrip("[{") in types and name not in ("ephemeralContainers", "initContainers")

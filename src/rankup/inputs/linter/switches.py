@@ -16,7 +16,7 @@ from rankup.inputs.linter.registry import Hit
 from rankup.inputs.workload import Source
 
 CONFIG_NAME = "rankup.toml"
-_COMMENT = re.compile(r"(?<!\S)#\s*rankup:\s*ignore(-file)?(?![\w-])(?:\s*\[([^\]\n]*)\])?")
+_COMMENT = re.compile(r"(?<!\S)#\s*rankup:\s*ignore(-file)?(?![\w-])(?:\s*\[([^\[\]\n]*)\])?")
 _KEYS = ("select", "ignore", "exclude", "per-file-ignores")
 
 

@@ -93,7 +93,11 @@ def matching(models: list[Model], wanted: str) -> list[Model]:
 
 def choose(models: list[Model], wanted: str | None, name: str | None) -> Model:
     """The one model meant. madengine takes the first of several, which is too easy to miss."""
-    found = matching(models, wanted) if wanted else (matching(models, name) if name else []) or models
+    found = models
+    if wanted:
+        found = matching(models, wanted)
+    elif name:
+        found = matching(models, name) or models
     if len(found) == 1:
         return found[0]
     names = [model.name for model in found or models]

@@ -60,20 +60,22 @@ def read_pod(k8s: Section, shape: Shape) -> None:
 
 def _amount(k8s: Section, name: str, preset_request: str, preset_limit: str) -> None:
     """A preset yields to the user's figure: madengine would submit a request above its limit."""
-    given = k8s.text(name), k8s.text(f"{name}_limit")
-    request, limit = (
-        value.text if value else preset for value, preset in zip(given, (preset_request, preset_limit), strict=True)
-    )
+    given_request, given_limit = k8s.text(name), k8s.text(f"{name}_limit")
+    request = given_request.text if given_request else preset_request
+    limit = given_limit.text if given_limit else preset_limit
     try:
         crossed = quantity.parse(request) > quantity.parse(limit)
     except ValueError:  # the job's own check reports it
         crossed = False
-    if crossed and not all(given):
-        request = limit = request if given[0] else limit
+    if crossed and not (given_request and given_limit):
+        if given_request:
+            limit = request
+        else:
+            request = limit
         message = f"the {name} request and limit are both {request}: madengine's preset would cross them"
-        k8s.draft.say(given[0] or given[1], message)
-    k8s.draft.put((name, "request"), request, given[0])
-    k8s.draft.put((name, "limit"), limit, given[1])
+        k8s.draft.say(given_request or given_limit, message)
+    k8s.draft.put((name, "request"), request, given_request)
+    k8s.draft.put((name, "limit"), limit, given_limit)
 
 
 def _placement(k8s: Section) -> None:

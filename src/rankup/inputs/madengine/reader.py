@@ -66,7 +66,8 @@ def read(
 
 def _convert(top: Section, chosen: Model | None, command: Sequence[str] | None, needs_program: bool) -> None:
     draft = top.draft
-    model = Section(chosen.entry if chosen else None, draft)  # not within `top`: a model has many idle keys
+    # The model is kept apart from `top`, whose unread keys draw warnings: a model has many that mean nothing here.
+    model = Section(chosen.entry if chosen else None, draft)
     k8s, distributed, context = _target(top), top.section("distributed"), top.section("context")
     shape = read_shape(top, k8s, distributed, model)
     pod.read_pod(k8s, shape)

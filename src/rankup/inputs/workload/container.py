@@ -16,7 +16,7 @@ ACCELERATOR = re.compile(
     r"(nvidia|amd)\.com/(gpu|mig-.*)|aws\.amazon\.com/neuron(core|device)?|habana\.ai/gaudi|google\.com/tpu"
     r"|gpu\.intel\.com/(i915|xe)"
 )
-NIC = re.compile(r"vpc\.amazonaws\.com/efa|.*(rdma|roce|infiniband|mlnx|mellanox|sriov|hca|hostdev).*|.*/ib\w*")
+NIC = re.compile(r"vpc\.amazonaws\.com/efa|(?>.*(rdma|roce|infiniband|mlnx|mellanox|sriov|hca|hostdev)).*|.*/ib\w*")
 _DECLARING = frozenset({"export", "declare", "local", "readonly", "typeset"})
 _REFERENCE = re.compile(r"\$(?:\((\w+)\)|\{(\w+)\}|(\w+))")
 
@@ -98,7 +98,7 @@ class Container:
         missing = Value(self.at.source, None, self.at)
         return [
             Mount(
-                re.sub(r"(?<=.)/+$", "", item["mountPath"].text or ""),
+                re.sub(r"(?<=[^/])/++$|(?<=^/)/++$", "", item["mountPath"].text or ""),
                 item["name"].text or "",
                 item,
                 volumes.get(item["name"].text, missing),
@@ -221,16 +221,24 @@ def _setting(word: Word, origin: str, command: Command | None = None) -> Setting
     return Setting(name, value, origin, word.part(0, len(name)), command=command)
 
 
+def _origin(command: Command) -> str:
+    """How far the variables reach that `env`, `export` or `declare` sets."""
+    if command.name == "env":
+        return "prefix"
+    if command.name == "export" or any(re.fullmatch(r"-(?=.*x)\w+", word.text) for word in command.words):
+        return "export"
+    return "shell"
+
+
 def _assignments(commands: list[Command]) -> list[Setting]:
     found = []
     for command in commands:
         name = command.name
         found += [_setting(word, "prefix" if name else "shell", command) for word in command.assignments]
         if name in _DECLARING or name == "env":
-            exported = name == "export" or any(re.fullmatch(r"-\w*x\w*", word.text) for word in command.words)
-            origin = "prefix" if name == "env" else "export" if exported else "shell"
+            origin = _origin(command)
             for word in command.words[1:]:
-                if re.match(r"[A-Za-z_]\w*=", word.text):
+                if shell.ASSIGNMENT.match(word.text):
                     found.append(_setting(word, origin, command))
                 elif name == "env" and not word.text.startswith("-"):
                     break

@@ -140,7 +140,7 @@ def find(command: Command, lookup: Lookup, nested: bool = False) -> Launch | Non
         return None  # it has options, but nothing to start
     launch.rank_commands = shell.commands(launch.program)
     if not nested:
-        launch.inner = next(filter(None, (find(each, lookup, True) for each in launch.rank_commands)), None)
+        launch.inner = next(filter(None, (find(each, lookup, nested=True) for each in launch.rank_commands)), None)
     return launch
 
 

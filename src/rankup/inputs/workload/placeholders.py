@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 # `$$NAME`, `\$NAME` and `${DOLLAR}NAME` are ways of hiding a variable from the renderer.
-REFERENCE = re.compile(r"\$\$|\\\$|\$\{DOLLAR\}|\$(?:\{([A-Za-z_]\w*)(?::?[-=?][^}]*)?\}|([A-Za-z_]\w*))")
+REFERENCE = re.compile(r"\$\$|\\\$|\$\{DOLLAR\}|\$(?:\{([A-Za-z_]\w*)(?::?[-=?][^}]{0,500})?\}|([A-Za-z_]\w*))")
 _RUN_TIME = re.compile(
     r"(LD_LIBRARY_|PYTHON|LIBRARY_|C|MAN)?PATH|LD_PRELOAD|HOSTNAME|HOME|PWD|RANDOM|SECONDS"
     r"|(LOCAL_|NODE_|GROUP_)?RANK|JOB_COMPLETION_INDEX|V[CK]_TASK_INDEX|(OMPI_COMM|OMPI_MCA_orte|PMIX?|PET)_\w+"

@@ -48,7 +48,10 @@ def from_nodes(source: Source, nodes: Iterable[Node]) -> Manifest:
     for node in nodes:
         root = Value(source, node)
         listed = (root["kind"].text or "").endswith("List") and root["items"]
-        manifest.documents += list(root["items"]) if listed else [root] if root else []
+        if listed:
+            manifest.documents += root["items"]
+        elif root:
+            manifest.documents.append(root)
     pods: dict[tuple[str | None, str], Workload] = {}
     for root in manifest.documents:
         group, _, version = (root["apiVersion"].text or "").rpartition("/")
@@ -84,7 +87,7 @@ def _mpijob(root: Value) -> list[Role]:
         if not spec["replicas"]:
             total, each = spec["gpus"].integer, spec["gpusPerNode"].integer or 8
             worker.replicas, worker.replicas_at = total and max(1, total // each), spec["gpus"]
-        return [Role("Launcher", root, spec, spec["template"], 1, spec["replicas"], True), worker]
+        return [Role("Launcher", root, spec, spec["template"], 1, spec["replicas"], launcher=True), worker]
     specs = spec["mpiReplicaSpecs"].fields()
     return [_replicated(name, root, owner, name.lower() == "launcher") for name, owner in specs.items()]
 

@@ -99,7 +99,9 @@ class Value:
         """string, number, boolean, null, list, mapping or missing."""
         if isinstance(self.node, ScalarNode):
             return _KINDS.get(self.node.tag, "string")
-        return "missing" if self.node is None else "list" if isinstance(self.node, SequenceNode) else "mapping"
+        if self.node is None:
+            return "missing"
+        return "list" if isinstance(self.node, SequenceNode) else "mapping"
 
     @property
     def text(self) -> str | None:

@@ -24,7 +24,7 @@ class Word:
         # Quotes and escapes push a script's words further on, but by no more than their own length.
         if slack := len(self.raw) - len(self.text):
             offset = max((self.at.text or "").find(raw, offset, offset + slack + len(raw)), offset)
-        return Word(text, raw, self.at, offset, True)
+        return Word(text, raw, self.at, offset, shell=True)
 
     def part(self, start: int, end: int | None = None) -> Word:
         """A piece of the word, such as the value of `--nnodes=2`, that still knows its place."""

@@ -288,7 +288,9 @@ def fixed_namespace(subject: Subject) -> Iterator[Hit]:
         if found and ("." in found[1] or setting.name in _VARIABLES):
             own = subject.workload.namespace
             elsewhere = own is not None and not is_unknown(own) and own != found[2]
-            message = f"this name works only in namespace {found[2]}" + f", and the pods are in {own}" * elsewhere
+            message = f"this name works only in namespace {found[2]}"
+            if elsewhere:
+                message += f", and the pods are in {own}"
             yield Hit(setting.word, message, f"write {found[1]}", None, None if elsewhere else "info")
 
 

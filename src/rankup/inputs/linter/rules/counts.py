@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from rankup.base.formats.names import plural
 from rankup.inputs.linter.registry import Hit, declare, rule
 from rankup.inputs.linter.subject import Subject, has_gpus, is_dynamic, torchrun_of, torchrun_value
 from rankup.inputs.workload import Container, Launch, Role, Value, Word
@@ -69,7 +70,9 @@ class _Use:
 def _argument(container: Container, pattern: re.Pattern[str]) -> tuple[int, Word] | None:
     """A count that the last command is given as `--flag=N`, `--flag N` or `section.flag=N`."""
     launch = container.launch
-    words = launch.command.words if launch else container.commands[-1].words if container.commands else []
+    if not container.commands:
+        return None
+    words = (launch.command if launch else container.commands[-1]).words
     skipped = {id(option.flag) for option in launch.options} if launch and launch.launcher == "torchrun" else set()
     for word, following in zip(words, [*words[1:], None], strict=False):
         if id(word) not in skipped and (found := pattern.fullmatch(word.text)):
@@ -160,7 +163,7 @@ def too_few_gpus(subject: Subject) -> Iterator[Hit]:
                 yield Hit(main.argv[0], message, "start it with torchrun", None, "info", "idle-gpus")
         elif use.count > gpus:
             sure = use.sure and not main.privileged and "gloo" not in main.text
-            message = f"{use.count} processes share {gpus} GPU{'s' * (gpus > 1)} in each pod, so ranks crash"
+            message = f"{use.count} processes share {plural(gpus, 'GPU')} in each pod, so ranks crash"
             yield Hit(use.at, message, "make the two numbers equal", None, None if sure else "warning")
         elif use.count < gpus:
             message = f"each pod holds {gpus} GPUs and uses {use.count}, so the rest are paid for and idle"

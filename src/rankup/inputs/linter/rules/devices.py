@@ -211,7 +211,8 @@ def exceeds_machine(subject: Subject) -> Iterator[Hit]:
                 (memory, machine.memory_gib, _GIB, "error"),
             ):
                 if most is not None and (amount(at) or 0) > most * unit:
-                    has = f"{machine.name} has {most}{'Gi' * (unit > 1)} of {at.name}"
+                    size = f"{most}Gi" if unit > 1 else most
+                    has = f"{machine.name} has {size} of {at.name}"
                     message = f"{has}, so a pod that asks for {at.text} stays pending"
                     yield Hit(at, message, "ask for less, or select another machine", None, severity)
 

@@ -53,7 +53,7 @@ def _is_evaluated(container: Container, setting: Setting) -> bool:
     if "\n" in (setting.text or "").strip() or re.search(r"^PS\d$|TEMPLATE|FORMAT|SCRIPT|COMMAND|CMD", name):
         return True
     pasted = f"$({setting.name})" in script and any(word.shell for each in container.commands for word in each.words)
-    return pasted or re.search(rf"(eval\b[^\n]*|-c\s+\"?)\$\{{?{name}\b", script) is not None
+    return pasted or re.search(rf"(eval\b[^\n]{{0,300}}|-c\s+\"?)\$\{{?{name}\b", script) is not None
 
 
 def _appends(name: str, text: str) -> bool:

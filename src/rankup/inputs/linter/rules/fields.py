@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from yaml import MappingNode, ScalarNode, SequenceNode
 
 from rankup.base.formats import yamlio
+from rankup.base.formats.names import plural
 from rankup.inputs.linter import edits, schema
 from rankup.inputs.linter.model import Fix
 from rankup.inputs.linter.registry import Hit, declare, rule
@@ -204,7 +205,7 @@ class _Walk:
         self.above.append((value, kind))
         for name, entry in value.fields().items():
             if row.get(name) == "string" and entry.node is not None and entry.node.tag == _STRING:
-                continue  # most fields, so spare them the call
+                continue  # most fields are right and plain, and skipping them here saves time
             if (kind, name) in _REMOVED:
                 release, hint = _REMOVED[kind, name]
                 self.hits.append(
@@ -223,7 +224,12 @@ class _Walk:
                 self.hits.append(Hit(entry, message, "quote it", fix, "info", "wrong-type"))
 
     def mistyped(self, value: Value, kind: str, fix: Fix | None = None, severity: str | None = None) -> None:
-        wanted = "list" if kind[0] == "[" else "mapping" if kind[0] == "{" or kind in self.types else kind
+        if kind[0] == "[":
+            wanted = "list"
+        elif kind[0] == "{" or kind in self.types:
+            wanted = "mapping"
+        else:
+            wanted = kind
         wanted = "string" if kind[0] == "=" else wanted
         what = f"`{value.name}`" if value.name else "this item"
         article = "an" if wanted == "integer" else "a"
@@ -293,7 +299,8 @@ class _Walk:
             return f"into `{'.'.join(below[0])}`"
         for levels, (value, other) in enumerate(reversed(self.above[-4:-1]), 1):
             if name in self.types[other]:
-                return f"up {levels} level{'s' * (levels > 1)}" + f", under `{value.name}`" * bool(value.name)
+                way = f"up {plural(levels, 'level')}"
+                return f"{way}, under `{value.name}`" if value.name else way
         if below := schema.homes(name, kind):
             return f"into `{'.'.join(below[0])}`"
         return None

@@ -26,7 +26,7 @@ _UNFILLED = re.compile(
 )
 _SAMPLE = re.compile(
     r"\b(your[-_](org|registry|repo|project|account|image)\w*|(?-i:YOUR[A-Z0-9_-]+)"
-    r"|template-[a-z-]*(image|nodes|name))\b",
+    r"|template-[a-z-]{0,60}(image|nodes|name))\b",
     re.IGNORECASE,
 )
 _BRACES = re.compile(r"(?<![${])\{[A-Z][A-Z0-9_]*\}")
@@ -153,8 +153,10 @@ def _rename_volume(role: Role, at: Value) -> Fix | None:
 
 def _derived(subject: Subject, role: Role, name: str) -> str:
     last = max((role.replicas or 1) - 1, 0)
+    if subject.kind == "mpijob" and role.launcher:
+        return f"{name}-{role.name.lower()}"
     if subject.kind in ("mpijob", "pytorchjob", "volcano"):
-        return f"{name}-{role.name.lower()}" + f"-{last}" * (subject.kind != "mpijob" or not role.launcher)
+        return f"{name}-{role.name.lower()}-{last}"
     if subject.kind in ("jobset", "trainjob"):
         return f"{name}-{role.name}-0-{max((role.owner['parallelism'].integer or 1) - 1, 0)}-abcde"
     return f"{name}-{last}" if role.owner["completionMode"].text == "Indexed" else ""

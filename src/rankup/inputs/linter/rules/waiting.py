@@ -10,7 +10,7 @@ from rankup.inputs.linter.subject import Subject
 from rankup.inputs.workload import Command, Role
 
 _PROBE = re.compile(r"\b(ssh|nslookup|getent|nc|ping|dig)\s|/dev/tcp/")
-_LIMIT = re.compile(r"SECONDS|\btimeout\s|\bbreak\b|-(lt|le|gt|ge|eq)\b|\(\([^)]*[<>]")
+_LIMIT = re.compile(r"SECONDS|\btimeout\s|\bbreak\b|-(lt|le|gt|ge|eq)\b|\(\([^)]{0,200}[<>]")
 
 
 def _before_launch(role: Role) -> list[Command]:
