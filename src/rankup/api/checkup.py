@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from rankup.api.jobs import load
-from rankup.backends import kube
 from rankup.spec.model import Job
-from rankup.tools.doctor.examine import examine
+from rankup.tools.doctor.examine import connect_and_examine
 from rankup.tools.doctor.findings import Checkup
 
 
@@ -17,6 +16,6 @@ def check_cluster(
     kubeconfig: str | None = None,
 ) -> Checkup:
     """Make `rankup doctor`'s checks, for `job` where one is given. Nothing in the cluster is changed."""
-    job = job if job is None or isinstance(job, Job) else load(job)
-    with kube.connect(kubeconfig, context, namespace or (job.namespace if job else None)) as client:
-        return examine(client, job and job.replace(namespace=client.namespace))
+    if job is not None and not isinstance(job, Job):
+        job = load(job)
+    return connect_and_examine(job, namespace=namespace, context=context, kubeconfig=kubeconfig)

@@ -22,6 +22,7 @@ from rankup.cli.common import (
 )
 
 if TYPE_CHECKING:
+    from rankup.spec.model import Job
     from rankup.tools.fabrictest.judge import Check, Report
 
 _SEARCH_ONLY = ("only_nodes", "tolerance", "label", "cordon")
@@ -38,8 +39,10 @@ def _size(context: click.Context, parameter: click.Parameter, text: str | None) 
     if text is None:
         return None
     word = text.upper().replace(" ", "").removesuffix("B").removesuffix("I")
+    if word.endswith(("K", "M", "G")):
+        word += "i"
     try:
-        return int(quantity.parse(word + "i" * word.endswith(("K", "M", "G"))))
+        return int(quantity.parse(word))
     except ValueError:
         raise click.BadParameter(f"{text!r} is not a size such as 512M or 8G") from None
 
@@ -102,6 +105,7 @@ def test(path: str | None, output_format: str, junit: str | None, **flags: Any) 
     from rankup.tools.fabrictest.saved import collective_name
 
     def take(*names: str) -> dict[str, Any]:
+        """Remove these flags from `flags`, and return those that the user gave."""
         values = {name: flags.pop(name) for name in names}
         return {name: value for name, value in values.items() if value is not None and value is not False}
 
@@ -112,9 +116,12 @@ def test(path: str | None, output_format: str, junit: str | None, **flags: Any) 
     searching = _check_usage(mode, search, len(collectives), flags["command"])
     job = load_job(path, **flags, namespace=where.get("namespace"))
     sized = flags["nodes"] or any(text.replace(" ", "").startswith("nodes=") for text in flags["sets"])
-    how |= {"nodes": job.nodes} if sized else {}
+    if sized:
+        how["nodes"] = job.nodes
     if "dry_run" in mode:
-        return _dry_run(job, collectives, how | {"nodes": 2, "quick": True} if searching else how)
+        if searching:
+            how |= {"nodes": 2, "quick": True}
+        return _dry_run(job, collectives, how)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled pipeline must free its GPUs
     if not searching:
         reports = [fabric.fabric_test(job, collective=c, local="local" in mode, **how, **where) for c in collectives]
@@ -145,7 +152,7 @@ def _check_usage(mode: dict[str, Any], search: dict[str, Any], collectives: int,
     return searching
 
 
-def _dry_run(job: Any, collectives: list[str], how: dict[str, Any]) -> int:
+def _dry_run(job: Job, collectives: list[str], how: dict[str, Any]) -> int:
     from rankup.api.fabric import fabric_test_yaml
 
     click.echo("---\n".join(fabric_test_yaml(job, collective=name, **how) for name in collectives), nl=False)
@@ -176,14 +183,17 @@ def _show(reports: list[Report], output_format: str, junit: str | None, extra: d
     """The JSON of several runs is that of the first failure, or else of the first, with all of them in `tests`."""
     from rankup.cli import fabric_view
 
-    titles = [f"run {number} of {len(reports)}" * (len(reports) > 1) for number in range(1, len(reports) + 1)]
+    titles = [""]
+    if len(reports) > 1:
+        titles = [f"run {number} of {len(reports)}" for number in range(1, len(reports) + 1)]
     if output_format == "json":
         speaker = next((each for each in reports if not each.passed), reports[0])
         every = {"tests": [each.to_json() for each in reports]} if len(reports) > 1 else {}
         print_json(speaker.to_json() | extra | every)
     elif output_format == "text":
         for index, (title, each) in enumerate(zip(titles, reports, strict=True)):
-            click.echo("\n" * bool(index), nl=False)
+            if index > 0:
+                click.echo()
             fabric_view.show_report(each, title)
     suites = [
         (f"{each.collective or 'collective'} {title}".strip(), each.checks)

@@ -11,6 +11,7 @@ import click
 from rankup.base.formats.terminal import safe
 from rankup.cli.common import print_table, use_color
 from rankup.tools.fabrictest.judge import Check, Report, size_text
+from rankup.tools.wording import counted
 
 if TYPE_CHECKING:
     from rankup.tools.fabrictest.hunt import Hunt
@@ -22,7 +23,8 @@ _COLORS = {"pass": "green", "fail": "red", "warn": "yellow", "unknown": "yellow"
 
 def show_check(status: str, name: str, message: str, fix: str = "", width: int = 10) -> None:
     """One line for a check, and one for its remedy."""
-    label = click.style(f"{status.upper() if status == 'fail' else status:8}", fg=_COLORS.get(status))
+    word = "FAIL" if status == "fail" else status
+    label = click.style(f"{word:8}", fg=_COLORS.get(status))
     click.echo(f"{label} {safe(name):{width}} {safe(message)}", color=use_color(sys.stdout))
     if fix and status != "pass":
         click.echo(f"{'':{width + 10}}fix: {safe(fix)}")
@@ -31,8 +33,8 @@ def show_check(status: str, name: str, message: str, fix: str = "", width: int =
 def show_report(report: Report, title: str = "") -> None:
     """The table with its plot, the checks and the verdict."""
     table = report.table
-    ranks = f"{table.ranks} rank{'s' * (table.ranks != 1)} on {table.nodes} node{'s' * (table.nodes != 1)}"
-    facts = (title, report.collective, ranks if table.ranks else "", table.tool, table.backend)
+    ranks = f"{counted(table.ranks, 'rank')} on {counted(table.nodes, 'node')}" if table.ranks and table.nodes else ""
+    facts = (title, report.collective, ranks, table.tool, table.backend)
     click.echo(safe(", ".join(filter(None, facts))) + "\n")
     if table.rows:
         top = max(table.peak_busbw or 0, report.floor or 0)
@@ -69,7 +71,9 @@ def show_hunt(hunt: Hunt) -> None:
         for judged in shown
     ]
     print_table(("ROUND", "PAIR", "BUSBW GB/s", "RESULT", ""), rows)
-    click.echo(f"and {len(trials) - len(shown)} pairs that passed\n" if len(shown) < len(trials) else "")
+    if len(shown) < len(trials):
+        click.echo(f"and {len(trials) - len(shown)} pairs that passed")
+    click.echo()
     _show_checks(hunt.checks(every_node=False))
     if hunt.exclude_flag:
         click.echo(f"\nKeep the next run off the bad nodes with:\n  {hunt.exclude_flag}")

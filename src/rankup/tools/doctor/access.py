@@ -10,11 +10,12 @@ from rankup import kinds
 from rankup.backends import kube
 from rankup.backends.kube import Client, Object, Resource
 from rankup.backends.kubernetes import objects, preflight, room
-from rankup.backends.kubernetes.references import references
+from rankup.backends.kubernetes.references import Reference, references
 from rankup.base.errors import Problem
 from rankup.plan.model import Plan
 from rankup.runs.cluster import Pod, PodSpec, View, dig
-from rankup.tools.doctor.findings import Finding, Level, or_pass, some
+from rankup.tools.doctor.findings import Finding, Level, or_pass
+from rankup.tools.wording import some
 
 # Where backoffLimitPerIndex, podReplacementPolicy and native sidecars came on by default.
 OLDEST = (1, 29)
@@ -176,7 +177,8 @@ def admission(subject: Subject) -> list[Finding]:
     others = [problem for item in sample for problem in preflight.dry_run(client, item)]
     try:
         pods = [p for template in subject.templates for p in preflight.dry_run_pod(client, template)]
-    except kube.NotFound as error:  # the namespace, which the other dry runs have named already
+    except kube.NotFound as error:
+        # The namespace does not exist, which the other dry runs have usually said already.
         pods = others or [Problem(error.message, error.hint)]
     security = [problem for problem in pods if "PodSecurity" in problem.message]
     rest = [problem for problem in dict.fromkeys(pods + others) if "PodSecurity" not in problem.message]
@@ -191,7 +193,7 @@ def admission(subject: Subject) -> list[Finding]:
 def claims(subject: Subject) -> list[Finding]:
     """The claims that the job mounts; without a job, every claim that is stuck."""
     client = subject.client
-    found = _referenced("claims", subject, claims=True)
+    found = _missing("claims", subject, [each for each in _references(subject) if each.resource == kube.CLAIMS])
     if subject.given:
         names = [reference.name for reference in references(subject.spec) if reference.resource == kube.CLAIMS]
         items = [] if found else [View(client.get(kube.CLAIMS, name)) for name in names]
@@ -217,14 +219,19 @@ def _stuck(subject: Subject, claim: View) -> Iterator[Finding]:
 
 def secrets(subject: Subject) -> list[Finding]:
     """The Secrets and ConfigMaps that the job names. Their values are never shown."""
-    return or_pass("secrets", _referenced("secrets", subject, claims=False), "none is missing")
+    made_by_run = {View(item).name for item in subject.manifests} | {f"{subject.plan.id}-ssh", f"{subject.plan.id}-env"}
+    wanted = [each for each in _references(subject) if each.resource != kube.CLAIMS and each.name not in made_by_run]
+    return or_pass("secrets", _missing("secrets", subject, wanted), "none is missing")
 
 
-def _referenced(check: str, subject: Subject, claims: bool) -> list[Finding]:
-    own = {item["metadata"]["name"] for item in subject.manifests} | {f"{subject.plan.id}-{s}" for s in ("ssh", "env")}
-    named = dict.fromkeys(found for template in subject.templates for found in references(template.spec))
-    wanted = [r for r in named if (r.resource == kube.CLAIMS) == claims and (claims or r.name not in own)]
-    problems = [p for r in wanted for p in preflight.check_exists(subject.client, subject.plan.job, r)]
+def _references(subject: Subject) -> list[Reference]:
+    return list(dict.fromkeys(found for template in subject.templates for found in references(template.spec)))
+
+
+def _missing(check: str, subject: Subject, wanted: list[Reference]) -> list[Finding]:
+    problems = [
+        problem for each in wanted for problem in preflight.check_exists(subject.client, subject.plan.job, each)
+    ]
     return _findings(check, subject, problems)
 
 

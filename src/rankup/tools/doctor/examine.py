@@ -24,9 +24,19 @@ _NODE_CHECKS = {
 }
 
 
+def connect_and_examine(
+    job: Job | None, *, namespace: str | None, context: str | None, kubeconfig: str | None
+) -> Checkup:
+    """Examine the cluster that kubectl would use, in the namespace given or else in the job's."""
+    if job is not None:
+        namespace = namespace or job.namespace
+    with kube.connect(kubeconfig, context, namespace) as client:
+        return examine(client, job.replace(namespace=client.namespace) if job else None)
+
+
 def examine(client: kube.Client, job: Job | None) -> Checkup:
     """Raises ClusterError only when the cluster cannot be reached at all."""
-    stand_in = (job or Job(name="doctor")).replace(**_blanks(job))
+    stand_in = _stand_in(job or Job(name="doctor"))
     plan = planner.build(stand_in, names.new_id(stand_in.name))
     subject = access.Subject(client, plan, kinds.manifests(plan, None), given=job is not None)
     findings = access.version(client.version().get("gitVersion", ""))
@@ -49,14 +59,14 @@ def examine(client: kube.Client, job: Job | None) -> Checkup:
     return Checkup(client.context, client.namespace, tuple(findings))
 
 
-def _blanks(job: Job | None) -> dict[str, object]:
-    """What a pod must have and the cluster's readiness does not depend on."""
-    return {
-        "image": (job and job.image) or "image",
-        "command": (job and job.command) or "true",
-        "code": job.code if job and job.code and job.code.pvc else None,
-        "kind": job.kind if job and job.kind != "helm" else "job",
-    }
+def _stand_in(job: Job) -> Job:
+    """The job, filled in with what a pod must have and the cluster's readiness does not depend on."""
+    return job.replace(
+        image=job.image or "image",
+        command=job.command or "true",
+        code=job.code if job.code and job.code.pvc else None,
+        kind="job" if job.kind == "helm" else job.kind,
+    )
 
 
 def _examine_nodes(subject: access.Subject) -> list[Finding]:
@@ -82,8 +92,14 @@ def _or_unknown(checks: list[str], look: Callable[[], list[Finding]]) -> list[Fi
     try:
         return look()
     except kube.ApiError as error:
-        refusal = error.message.partition(" cannot ")[2].partition(" in API group")[0].replace("resource ", "")
-        denied = isinstance(error, kube.Forbidden) and error.lacks_rights
-        message = "you may not " + refusal.replace('"', "") if denied else error.message
-        fix = "ask for that right, or have an administrator run this" if denied else error.hint
+        message, fix = error.message, error.hint
+        if isinstance(error, kube.Forbidden) and error.lacks_rights:
+            message = f"you may not {_refused_action(error)}"
+            fix = "ask for that right, or have an administrator run this"
         return [Finding(check, "unknown", message, fix) for check in checks]
+
+
+def _refused_action(error: kube.Forbidden) -> str:
+    """`list nodes`, from the server's `User "x" cannot list resource "nodes" in API group ...`."""
+    action = error.message.partition(" cannot ")[2].partition(" in API group")[0]
+    return action.replace("resource ", "").replace('"', "")

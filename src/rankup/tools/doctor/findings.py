@@ -1,6 +1,6 @@
 """What a check says, and what all of them say together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -44,9 +44,3 @@ class Checkup:
 def or_pass(name: str, findings: Iterable[Finding], message: str) -> list[Finding]:
     """`findings`, or one that passes with `message` if there are none."""
     return list(findings) or [Finding(name, "pass", message)]
-
-
-def some(names: Sequence[str], most: int = 3) -> str:
-    """A list that stays one line long for a thousand nodes."""
-    listed = ", ".join(names[:most])
-    return f"{listed} and {len(names) - most} more" if len(names) > most else listed

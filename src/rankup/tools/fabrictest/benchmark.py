@@ -35,7 +35,10 @@ class Benchmark:
     """One rank's part. All ranks must make the same calls, so every decision rests on `agree`."""
 
     def __init__(self, torch: Any, device: Any, collective: str) -> None:
-        self.torch, self.dist, self.device, self.collective = torch, torch.distributed, device, collective
+        self.torch = torch
+        self.dist = torch.distributed
+        self.device = device
+        self.collective = collective
         self.rank: int = self.dist.get_rank()
         self.ranks: int = self.dist.get_world_size()
         self.pattern = torch.arange(PERIOD, dtype=torch.float32, device=device).repeat(CHUNK // PERIOD)
@@ -116,8 +119,10 @@ class Benchmark:
             algbw = count * 4 / seconds / 1e9
             total += wrong
             figures.append(algbw * factor)
-            shape = (count, "float", "sum") if self.collective == "all_reduce" else None
-            shape = shape or (count // self.ranks, "float", "none")
+            if self.collective == "all_reduce":
+                shape = (count, "float", "sum")
+            else:
+                shape = (count // self.ranks, "float", "none")
             cells = (f"{seconds * 1e6:.1f}", f"{algbw:.6f}", f"{algbw * factor:.6f}", wrong)
             show(" " + COLUMNS.format(count * 4, *shape, -1, *cells))
             if stop_early and seconds > LARGE_SECONDS and len(figures) > 1:
@@ -151,9 +156,12 @@ def run_rank(torch: Any, options: argparse.Namespace) -> int:
     benchmark = Benchmark(torch, device, options.collective)
     hosts: list[Any] = [None] * benchmark.ranks
     torch.distributed.all_gather_object(hosts, (os.getpid(), host, device.index or 0))
-    for number, (pid, name, index) in enumerate(hosts if rank == 0 else []):
-        say(f"#  Rank {number:2} Group  0 Pid {pid:6} on {name} device {index:2}")
-    largest = options.max_size or (options.gpu_size if backend == "nccl" else 0) or SIZES[backend][1]
+    if rank == 0:
+        for number, (pid, name, index) in enumerate(hosts):
+            say(f"#  Rank {number:2} Group  0 Pid {pid:6} on {name} device {index:2}")
+    largest = options.max_size or SIZES[backend][1]
+    if backend == "nccl" and options.gpu_size and not options.max_size:
+        largest = options.gpu_size
     if device.type == "cuda":
         room = benchmark.agree(torch.cuda.get_device_properties(device).total_memory / 4, "MIN")
         while largest > room:

@@ -7,11 +7,13 @@ from typing import Any
 
 from rankup.spec.model import Job
 from rankup.tools.fabrictest.judge import Check, Report
-from rankup.tools.fabrictest.runner import Outcome, Runner
+from rankup.tools.fabrictest.runner import Outcome, R, Runner
 from rankup.tools.fabrictest.search import Findings, Pair, Trial, search
+from rankup.tools.wording import counted, some
 
 # Each run keeps a thread and a few connections to the API server.
 _MOST_AT_ONCE = 128
+_LISTED = 4  # names in one message
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,14 @@ class Hunt:
     def checks(self, every_node: bool = True) -> list[Check]:
         """The findings as checks. Without `every_node`, nodes with the same news share one."""
         found = self.findings
-        rounds = f"{found.rounds} round{'s' * (found.rounds != 1)}"
         checks = [Check(node, "fail", why, "repair or replace the node") for node, why in found.bad.items()]
         link_fix = "both nodes pass with others, so check the cables and switches between them"
         checks += [Check(f"link {a} + {b}", "fail", why, link_fix) for (a, b), why in found.bad_links.items()]
         checks += [Check(f"mark {node}", "fail", why, "use kubectl") for node, why in self.unmarked.items()]
         if found.undecided:
             why = Counter(found.undecided.values()).most_common(1)[0][0]
-            message = f"no pair passed among {_some(list(found.undecided))}, so no node can be singled out: {why}"
+            undecided = some(list(found.undecided), _LISTED)
+            message = f"no pair passed among {undecided}, so no node can be singled out: {why}"
             fix = "with more than two nodes, suspect what they share: the image, the settings or the network"
             checks.append(Check("fleet", "fail", message, fix))
         elif not found.good:
@@ -55,16 +57,22 @@ class Hunt:
             checks += [Check(node, "pass", "passed with a partner") for node in found.good]
             checks += [Check(node, "unknown", f"not tested: {why}") for node, why in found.skipped.items()]
         else:
-            checks += [Check("nodes", "pass", f"{len(found.good)} proven in {rounds}")] * bool(found.good)
+            if found.good:
+                checks.append(Check("nodes", "pass", f"{len(found.good)} proven in {counted(found.rounds, 'round')}"))
             alike = defaultdict(list)
             for node, why in found.skipped.items():
                 alike[why].append(node)
-            checks += [Check("untested", "unknown", f"{_some(nodes)}: {why}") for why, nodes in alike.items()]
+            checks += [Check("untested", "unknown", f"{some(nodes, _LISTED)}: {why}") for why, nodes in alike.items()]
         if self.floor is None and found.good:
             message = "no baseline, so pairs were compared only with each other"
             checks.append(Check("bandwidth", "unknown", message, "pass --min-busbw to catch a fleet that is all slow"))
-        unjudged = (c for r in self.reports if r.passed for c in r.checks if c.status == "unknown")
-        return checks + list({c.name: c for c in unjudged if c.name != "bandwidth"}.values())
+        return checks + self._unjudged()
+
+    def _unjudged(self) -> list[Check]:
+        """One of each check, bandwidth aside, that a passing pair's output could not settle."""
+        checks = [check for report in self.reports if report.passed for check in report.checks]
+        by_name = {check.name: check for check in checks if check.status == "unknown" and check.name != "bandwidth"}
+        return list(by_name.values())
 
     def to_json(self) -> dict[str, Any]:
         found = self.findings
@@ -90,13 +98,13 @@ class Hunt:
 
 
 def hunt(
-    runner: Runner, job: Job, groups: list[list[str]], floor: float | None, tolerance: float, all_pairs: bool
+    runner: Runner[R], job: Job, groups: list[list[str]], floor: float | None, tolerance: float, all_pairs: bool
 ) -> Hunt:
     """Search `groups` with the test of `job`, which has two nodes."""
     reports: list[Report] = []
 
     def measure(pairs: list[Pair], number: int | None) -> list[Trial]:
-        shown = _some([" + ".join(pair) for pair in pairs])
+        shown = some([" + ".join(pair) for pair in pairs], _LISTED)
         runner.progress(f"round {number}: {shown}" if number else f"checking again: {shown}")
         with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
             try:
@@ -125,7 +133,3 @@ def _trial(pair: Pair, outcome: Outcome) -> Trial:
         absent=tuple(node.host for node in nodes if node.phase in ("scheduled", "pulling")),
         busy=tuple(host for host in pair if waiting and host not in {node.host for node in nodes}),
     )
-
-
-def _some(names: list[str], most: int = 4) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

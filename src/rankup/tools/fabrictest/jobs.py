@@ -102,7 +102,7 @@ def _fixed_fields(job: Job, options: Options, run_id: str) -> dict[str, Any]:
         "name": run_id.rpartition("-")[0],
         "command": "true",
         "env": env | {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"},
-        "code": job.code if job.setup or job.workdir else None,  # only they can need it
+        "code": job.code if job.setup or job.workdir else None,  # the benchmark itself needs none
         "retries": 0,
         "start_timeout": f"{options.start_timeout:.0f}s",
         "timeout": f"{options.timeout:.0f}s",
@@ -132,8 +132,10 @@ def _expected(plan: Plan, options: Options) -> Expected:
     native = plan.nodes == 1 or plan.fabric == machine.fabric
     if not machine.name:
         reason = "the job names no machine"
+    elif native:
+        reason = "the job does not use whole machines"
     else:
-        reason = "the job does not use whole machines" if native else f"{plan.fabric} is not the machine's fabric"
+        reason = f"{plan.fabric} is not the machine's fabric"
     return Expected(
         fabric=None if plan.fabric == "tcp" and plan.job.fabric.fallback else plan.fabric,  # NCCL may choose
         gpudirect=plan.tuning.gpudirect,
@@ -173,7 +175,9 @@ def _command(plan: Plan, options: Options, expected: Expected) -> str:
         "--max-size": options.max_size,
         "--gpu-size": size,
     }
-    arguments = [name, *(f"{flag}={value}" for flag, value in flags.items() if value), *["--quick"] * options.quick]
+    arguments = [name, *(f"{flag}={value}" for flag, value in flags.items() if value)]
+    if options.quick:
+        arguments.append("--quick")
     source = Path(__file__).with_name("benchmark.py").read_text(encoding="utf-8")
     return script + _TORCH.format(arguments=shlex.join(arguments), source=source)
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from rankup.base.formats import quantity
 from rankup.tools.fabrictest import baselines
 from rankup.tools.fabrictest.table import Row, Table
+from rankup.tools.wording import counted
 
 # A call that takes this long is bound by bandwidth, so a larger message would be no faster.
 _BANDWIDTH_BOUND_US = 100_000
@@ -93,8 +94,10 @@ class Report:
 
 def _row_json(row: Row) -> dict[str, Any]:
     shape = {"size": row.size, "count": row.count, "type": row.dtype, "redop": row.redop}
-    places = zip(("out_of_place", "in_place"), map(asdict, row.cells), strict=False)
-    return shape | asdict(row.best) | {"wrong": row.wrong} | (dict(places) if len(row.cells) > 1 else {})
+    fields = shape | asdict(row.best) | {"wrong": row.wrong}
+    if len(row.cells) > 1:
+        fields |= {"out_of_place": asdict(row.cells[0]), "in_place": asdict(row.cells[1])}
+    return fields
 
 
 def judge(table: Table, expected: Expected, failure: Check | None = None) -> Report:
@@ -113,7 +116,10 @@ def judge(table: Table, expected: Expected, failure: Check | None = None) -> Rep
 
 def size_text(size: int) -> str:
     """`8 GiB`, rounded: nccl-tests trims a size to a multiple of the rank count."""
-    unit = 1 << (max(size + size // 1000, 1).bit_length() - 1) // 10 * 10
+    untrimmed = size + size // 1000
+    unit = 1
+    while unit * 1024 <= untrimmed:
+        unit *= 1024
     return f"{size / unit:.4g} {quantity.of_bytes(unit).removeprefix('1')}B"
 
 
@@ -130,7 +136,7 @@ def _completed(table: Table, expected: Expected) -> Check:
     if expected.ranks and table.ranks and table.ranks != expected.ranks:
         message = f"{table.ranks} ranks took part, not {expected.ranks}"
         return Check("completed", "fail", message, "build nccl-tests with MPI=1, or pass --tool torch")
-    return Check("completed", "pass", f"{len(table.rows)} size{'s' * (len(table.rows) > 1)}, up to {reached}")
+    return Check("completed", "pass", f"{counted(len(table.rows), 'size')}, up to {reached}")
 
 
 def _values(table: Table, expected: Expected) -> Check:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from rankup.base.errors import ClusterError, Problem
 from rankup.base.formats import duration, files
@@ -16,6 +17,9 @@ from rankup.tools.diagnose.transport import TransportReader, is_noise
 from rankup.tools.fabrictest import jobs
 from rankup.tools.fabrictest.judge import Check, Report, judge
 from rankup.tools.fabrictest.table import Table, parse
+
+R = TypeVar("R", bound=Run)
+Progress = Callable[[str], None]
 
 _POLL_SECONDS = 0.5
 # Running pods find each other within seconds; this also outlasts one stale DNS answer.
@@ -35,15 +39,15 @@ class Outcome:
 
 
 @dataclass
-class Runner:
+class Runner(Generic[R]):
     """Runs tests through a backend's `start` and `finish`, from any number of threads."""
 
-    start: Callable[[Job, str], Run]
-    finish: Callable[[Run], None]
+    start: Callable[[Job, str], R]
+    finish: Callable[[R], None]
     options: jobs.Options
     local: bool = False
     logs: Path | None = None  # a folder for each run's whole output
-    progress: Callable[[str], None] = lambda text: None
+    progress: Progress = lambda text: None
     cancelled: threading.Event = field(default_factory=threading.Event)
     _use_mpi: bool = False
     _warned: set[Problem] = field(default_factory=set)
@@ -78,15 +82,19 @@ class Runner:
 
     def _watch(self, run: Run, test: jobs.Test, pinned: bool) -> tuple[Status, Check | None]:
         """Wait for the end. A node that cannot reach the others cannot be told to stop, so the limits are here."""
-        began, all_up, shown = time.monotonic(), None, ""
+        began = time.monotonic()
+        all_up: float | None = None  # when every node was first seen running
+        shown = ""
         reach = min(_REACH_SECONDS, max(_REACH_SECONDS / 3, self.options.timeout / 4))
         must_meet = test.job.supervise and not test.job.setup
         while not (status := _look(run)).done:
             if self.cancelled.is_set():
                 raise KeyboardInterrupt
             now = time.monotonic()
-            if not pinned and (state := f"{run.id}: {status.state} {status.message}".strip()) != shown:
-                self.progress(shown := state)
+            state = f"{run.id}: {status.state} {status.message}".strip()
+            if not pinned and state != shown:
+                self.progress(state)
+                shown = state
             if all_up is None and status.state != "running":
                 if failure := self._never_starts(status, now - began, pinned and not test.job.queue):
                     return status, failure
@@ -107,8 +115,9 @@ class Runner:
         if waited > self.options.start_timeout or (no_help_comes and unplaced and waited > _PINNED_SECONDS):
             late = [node.host or f"node {node.index}" for node in status.nodes if node.phase not in _UP]
             message = f"the test did not start on {', '.join(late[:3])} in {duration.show(waited)}"
-            fix = "run `rankup doctor`, or raise --start-timeout"
-            return _broke(message + f": {status.message}" * bool(status.message), fix)
+            if status.message:
+                message += f": {status.message}"
+            return _broke(message, "run `rankup doctor`, or raise --start-timeout")
         return None
 
     def _judge(self, test: jobs.Test, status: Status, failure: Check | None, lines: list[LogLine]) -> Report:
@@ -125,7 +134,9 @@ class Runner:
         if failure is None and status.state != "succeeded" and not table.wrong:
             errors = (line.text.strip() for line in lines if _ERROR.search(line.text) and not is_noise(line.text))
             cause = next(iter(table.failures), None) or next(errors, "")
-            message = (status.message or f"the run was {status.state}") + f": {cause[:300]}" * bool(cause)
+            message = status.message or f"the run was {status.state}"
+            if cause:
+                message += f": {cause[:300]}"
             failure = _broke(message, "save the output with --logs FOLDER, and give it to `rankup why`")
         report = judge(table, test.expected, failure)
         return dataclasses.replace(report, hosts=tuple(placed))

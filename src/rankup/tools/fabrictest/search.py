@@ -69,6 +69,7 @@ def waves(pairs: Iterable[Pair]) -> list[list[Pair]]:
     taken: dict[str, int] = defaultdict(int)  # a bit for each batch that the node is in
     for a, b in pairs:
         used = taken[a] | taken[b]
+        # The lowest bit that is not set: the first batch that holds neither node.
         index = (~used & (used + 1)).bit_length() - 1
         if index == len(batches):
             batches.append([])
@@ -97,7 +98,9 @@ class _Fleet:
     """Nodes that can reach each other and ought to be equally fast."""
 
     def __init__(self, nodes: Sequence[str], floor: float | None, tolerance: float, all_pairs: bool) -> None:
-        self.nodes, self.floor, self.tolerance = list(nodes), floor, tolerance
+        self.nodes = list(nodes)
+        self.floor = floor
+        self.tolerance = tolerance
         self.schedule = tournament(nodes) if all_pairs else None
         self.exhaustive = all_pairs
         self.trials: list[tuple[int | None, Trial]] = []
@@ -225,16 +228,20 @@ def search(
     fleets = [_Fleet(group, floor, tolerance, all_pairs) for group in groups]
     findings = Findings()
 
-    def play(plans: list[list[Pair]], number: int | None) -> bool:
+    def play(plans: list[list[Pair]], number: int | None) -> None:
         pairs = [pair for plan in plans for pair in plan]
         trials = {trial.pair: trial for wave in waves(pairs) for trial in measure(wave, number)}
         for fleet, plan in zip(fleets, plans, strict=True):
             fleet.record([trials[pair] for pair in plan], number)
-        return bool(pairs)
 
-    longest = max([_MOST_ROUNDS, *(len(group) for group in groups if all_pairs)])
+    longest = _MOST_ROUNDS
+    if all_pairs:
+        longest = max([longest, *map(len, groups)])
     for number in range(1, longest + 1):
-        findings.rounds += play([fleet.next_round(number) for fleet in fleets], number)
+        plans = [fleet.next_round(number) for fleet in fleets]
+        if any(plans):
+            findings.rounds += 1
+        play(plans, number)
     play([list(fleet.doubtful_links()) for fleet in fleets], None)
     for fleet in fleets:
         fleet.report(findings)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from rankup.tools.diagnose.transport import TransportReader
 
 _LONGEST_LINE = 4096
+_USUAL_COLUMNS = ["time", "algbw", "busbw", "#wrong", "time", "algbw", "busbw", "#wrong"]  # out of place, in place
 _TAG = re.compile(r"\[[^\[\]\s]*\d,\d+\]<std(?:out|err)>: ?|\x1b\[[0-9;]*[A-Za-z]|[\xa0\t]")
 _PREFIX = re.compile(r"^(?:\s*(?:\[[^\]]*\]:?|\d+:(?=\s)|\d{4}-\d\d-\d\dT\S+(?: std\w+ [FP])?))+")
 _NCCL_MESSAGE = re.compile(r":\d+:\d+ \[-?\d+\] ")
@@ -145,7 +146,9 @@ class _Parser:
     def _begin_if(self, another: bool) -> None:
         if another:
             self.tables.append(Table())
-            self._columns, self._partial, self._settings_seen = [], None, False
+            self._columns = []
+            self._partial = None
+            self._settings_seen = False
 
     def _row(self, line: str) -> bool:
         if match := _ROW.search(line):
@@ -158,14 +161,17 @@ class _Parser:
         if row := self._whole_row(match, cells):
             self._begin_if(self.tables[-1].complete)
             self.tables[-1].rows.append(row)
-            self.tables[-1].validated |= any("e-" in cell or "e+" in cell for cell in cells)
+            # Only the old `error` column has exponents, and it is printed only when values are checked.
+            if any("e-" in cell or "e+" in cell for cell in cells):
+                self.tables[-1].validated = True
             self._partial = None
         return True
 
     def _whole_row(self, match: re.Match[str], cells: list[str]) -> Row | None:
-        has_root = self._has_root if self._columns else cells[:1] == ["-1"] or len(cells) % 4 == 1
-        root, cells = (cells[0], cells[1:]) if has_root and cells else ("", cells)
-        columns = self._columns or ["time", "algbw", "busbw", "#wrong"] * 2
+        root = ""
+        if cells and self._starts_with_root(cells):
+            root, *cells = cells
+        columns = self._columns or _USUAL_COLUMNS
         starts = [at - 1 for at, name in enumerate(columns) if name == "algbw"]
         if len(cells) < starts[-1] + 4:
             return None
@@ -181,6 +187,12 @@ class _Parser:
         number = int(root) if re.fullmatch(r"-?\d+", root) else None
         return Row(int(match[1]), int(match[2]), match[3], match[4], number, tuple(measured))
 
+    def _starts_with_root(self, cells: list[str]) -> bool:
+        if self._columns:
+            return self._has_root
+        # With no header the row must tell: a measurement has four cells, and a root is one more.
+        return cells[0] == "-1" or len(cells) % 4 == 1
+
     def _remark(self, line: str) -> None:
         table = self.tables[-1]
         if match := _STARTING.search(line):
@@ -191,15 +203,20 @@ class _Parser:
             self._settings_seen = True
         elif match := _HEADER.search(line):
             self._begin_if(table.complete)
-            self._columns, self._has_root, self._partial = match[1].split(), " root " in line, None
+            self._columns = match[1].split()
+            self._has_root = " root " in line
+            self._partial = None
         elif match := _DEVICE.search(line):
             table.hosts[int(match[1])] = match[2]
         elif match := _OWN.search(line):
             table.tool, table.backend = f"torch {match[1]}", match[2]
         elif match := _BOUNDS.search(line):
-            table.out_of_bounds, table.complete, self._partial = int(match[1]), True, None
+            table.out_of_bounds = int(match[1])
+            table.complete = True
+            self._partial = None
         elif match := _AVERAGE.search(line):
-            table.average_busbw, table.complete = float(match[1]) if match[1] else None, True
+            table.average_busbw = float(match[1]) if match[1] else None
+            table.complete = True
         elif _FAILURE.search(line):
             table.failures.append(_PREFIX.sub("", line).strip().removeprefix("# error: "))
         elif "rccl-tests" in line:
