@@ -91,4 +91,5 @@ def _write(bundle: Bundle, folder: Path) -> None:
     for path, data in contents.items():
         files.write(path, data)
         note(f"wrote {path}")
-    note("apply:  sh {}\nremove: sh {}".format(*(shlex.quote(str(folder / name)) for name in scripts)))
+    apply, remove = (shlex.quote(str(folder / name)) for name in scripts)
+    note(f"apply:  sh {apply}\nremove: sh {remove}")

@@ -47,9 +47,8 @@ def manifests(plan: Plan, code: bytes | None = None) -> list[Object]:
     """
     try:
         kind = find(plan.job.kind)
-        if errors := [
-            problem for problem in (*fields.check(plan.job), *kind.check(plan)) if problem.severity == "error"
-        ]:
+        problems = (*fields.check(plan.job), *kind.check(plan))
+        if errors := [problem for problem in problems if problem.severity == "error"]:
             raise SpecError.of(errors)
         maps, volume = objects.code(plan, code)
         return [objects.files(plan), *maps, *kind.build(plan, volume)]

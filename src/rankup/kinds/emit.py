@@ -75,7 +75,8 @@ class _Writer:
         memo = (id(value), key, len(indent))
         if self._comments or (text := self._written.get(memo)) is None:
             path = (*parent, value if key is None else key)
-            text = self._written[memo] = self._layout(key, value, indent, path)
+            text = self._layout(key, value, indent, path)
+            self._written[memo] = text
             if self._comments and (comment := self._comments(path, value)):
                 text = f"{indent}# {_UNPRINTABLE.sub('?', ' '.join(comment.split()))}\n{text}"
         return text

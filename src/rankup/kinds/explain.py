@@ -93,7 +93,8 @@ class Explainer:
         if found is None:
             return None
         origin, why = found
-        return self._names.get(origin, origin or "rankup") + f": {why}" * bool(why)
+        who = self._names.get(origin, origin or "rankup")
+        return f"{who}: {why}" if why else who
 
     def _find(self, path: Path, value: Any) -> tuple[str, str] | None:
         plan, job = self._plan, self._plan.job
@@ -111,7 +112,9 @@ class Explainer:
         if parent in ("labels", "annotations") and key in getattr(job, parent) and key != RUN_LABEL:
             return f"job `{parent}`", ""
         if parent == "annotations" and key in plan.annotations:
-            return ("fabric", "attaches its NICs or devices") if key in plan.tuning.annotations else _BUCKETS
+            if key in plan.tuning.annotations:
+                return "fabric", "attaches its NICs or devices"
+            return "job `mounts`", "turns the bucket's driver on"
         return self._field(parent, key)
 
     def _field(self, parent: Any, key: str) -> tuple[str, str] | None:
@@ -163,9 +166,6 @@ class Explainer:
         return bool(keys) and not isinstance(value, dict | list)
 
 
-_BUCKETS = ("job `mounts`", "turns the bucket's driver on")
-
-
 def _same_item(items: Any, item: Any, main: bool) -> Any:
     """The item of a patch's list that stands for `item`. An operator's name for the container counts as `main`."""
     if not isinstance(items, list) or not isinstance(item, dict):
@@ -181,6 +181,9 @@ def _name(item: Any) -> Any:
 def _named(settings: Iterable[Setting | Mount], name: str, field: str) -> tuple[str, str] | None:
     """The origin and reason of that setting. `field` is where the job would have set it."""
     for each in settings:
-        if each.name == name:
-            return f"job `{'shm' if name == 'shm' else field}`" if each.origin == "job" else each.origin, each.why
+        if each.name != name:
+            continue
+        if each.origin != "job":
+            return each.origin, each.why
+        return ("job `shm`" if name == "shm" else f"job `{field}`"), each.why
     return None

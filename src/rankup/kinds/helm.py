@@ -75,17 +75,12 @@ def chart(job: Job, code: bytes | None = None) -> dict[str, bytes]:
         SpecError: as for any kind.
     """
     job = job.replace(kind="helm", image=job.image or _HOLE)
-    most = MAX_NODES
-    try:
-        named = build(job.replace(nodes=max(job.nodes, 2)))
-    except SpecError:
-        if job.nodes > 1:
-            raise
-        build(job)
-        named, most = build(job.replace(nodes=2, fabric="tcp")), 1  # it lacks what more nodes would need
+    named, most = _plan_for_several_nodes(job)
     plain = job.replace(nodes=named.nodes, fabric="tcp", pod=_patch_without_fabric(job.pod, named))
     fast = plain if most == 1 else job.replace(nodes=named.nodes)
-    plans = [build(each, RELEASE, ports=named.ports) for each in (fast, plain)[: 1 + (named.fabric != "tcp")]]
+    plans = [build(fast, RELEASE, ports=named.ports)]
+    if named.fabric != "tcp":
+        plans.append(build(plain, RELEASE, ports=named.ports))
     files: dict[str, bytes] = {}
     variants = [_variant(plan, code, files) for plan in plans]
     on, off = variants[0], variants[-1]
@@ -99,6 +94,18 @@ def chart(job: Job, code: bytes | None = None) -> dict[str, bytes]:
         "templates/NOTES.txt": _notes(plans[0]),
     }
     return {path: text.encode() for path, text in texts.items()} | files
+
+
+def _plan_for_several_nodes(job: Job) -> tuple[Plan, int]:
+    """A plan under the job's own name with two nodes or more, and the most nodes that the chart may be given."""
+    try:
+        return build(job.replace(nodes=max(job.nodes, 2))), MAX_NODES
+    except SpecError:
+        if job.nodes > 1:
+            raise
+    # A one-node job may lack what more nodes need, such as a fabric. Its own mistakes are still raised.
+    build(job)
+    return build(job.replace(nodes=2, fabric="tcp")), 1
 
 
 def _patch_without_fabric(given: Object, plan: Plan) -> Object:
@@ -131,7 +138,7 @@ def _variant(plan: Plan, code: bytes | None, files: dict[str, bytes]) -> _Varian
         s for s in plan.env if s.name not in _FIXED and {"name": s.name, "value": spelling.escape(s.value)} in entries
     ]
     rest = [entry for entry in entries if entry["name"] not in {s.name for s in literal}]
-    main["env"] = [f"{_HOLE}env-", *(e | {"value": f"{_HOLE}count-"} if e["name"] == "NNODES" else e for e in rest)]
+    main["env"] = [f"{_HOLE}env-", *map(_with_open_count, rest)]
     env = {s.name: s.value for s in literal if s.origin == "job"}
     return _Variant(
         defaults=[
@@ -144,6 +151,10 @@ def _variant(plan: Plan, code: bytes | None, files: dict[str, bytes]) -> _Varian
         env=env,
         closed=sorted({*_RANKS, *(entry["name"] for entry in rest), *plan.job.env} - env.keys()),
     )
+
+
+def _with_open_count(variable: Object) -> Object:
+    return variable | {"value": f"{_HOLE}count-"} if variable["name"] == "NNODES" else variable
 
 
 def _move_files(item: Object, fabric: str, files: dict[str, bytes], holes: dict[str, str]) -> None:
@@ -180,7 +191,8 @@ def _switch(on: list[str], off: list[str]) -> str:
     Each action has a line to itself and takes the line break before it, which leaves the other lines as they were.
     """
     lines = []
-    for change, start, end, other_start, other_end in difflib.SequenceMatcher(None, on, off, False).get_opcodes():
+    matcher = difflib.SequenceMatcher(None, on, off, autojunk=False)
+    for change, start, end, other_start, other_end in matcher.get_opcodes():
         first, second = on[start:end], off[other_start:other_end]
         if change == "equal":
             lines += first

@@ -58,10 +58,13 @@ def merge(base: Object, patch: Object, path: FieldPath = ("pod",)) -> Object:
 
 def _merge_value(old: Any, new: Any, path: FieldPath) -> Any:
     name = str(path[-1])
+    # A list merges only as a field of the pod's spec or of a list's item. Elsewhere its name may mean anything.
     merges = name in _MERGE_KEYS and (len(path) == 3 or isinstance(path[-2], int))
-    for shape, words, known in ((list, "a list", merges), (dict, "a mapping", name in _MAPPINGS)):
-        if (known or isinstance(old, shape)) and not isinstance(new, shape):
-            raise SpecError(f"{name} must be {words}", "write it as in a Kubernetes pod", path=path)
+    hint = "write it as in a Kubernetes pod"
+    if (merges or isinstance(old, list)) and not isinstance(new, list):
+        raise SpecError(f"{name} must be a list", hint, path=path)
+    if (name in _MAPPINGS or isinstance(old, dict)) and not isinstance(new, dict):
+        raise SpecError(f"{name} must be a mapping", hint, path=path)
     if isinstance(new, dict):
         return merge(old if isinstance(old, dict) else {}, new, path)
     return _merge_list(old or [], new, path) if merges else copy.deepcopy(new)

@@ -167,7 +167,7 @@ def _outer_rules(folder: Path) -> list[_Rule]:
     rules = _read_rules(root / ".git" / "info" / "exclude", root)
     for child in reversed(chain[: chain.index(root)]):
         rules += _read_rules(child.parent / ".gitignore", child.parent)
-        if _ignored(child, True, rules):
+        if _ignored(child, is_folder=True, rules=rules):
             return []
     return rules
 

@@ -87,6 +87,11 @@ def _names(words: str) -> list[str]:
 
 def _double_quoted(value: str) -> str:
     def translate(found: re.Match[str]) -> str:
-        return "\\$" if found[0] == "$$" else found[0] if len(found[0]) > 1 else "\\" + found[0]
+        text = found[0]
+        if text == "$$":
+            return "\\$"
+        if len(text) > 1:  # a reference to a variable, which the shell is to expand
+            return text
+        return "\\" + text
 
     return '"' + re.sub(_DOLLAR.pattern + r'|["`\\$]', translate, value, flags=re.ASCII) + '"'

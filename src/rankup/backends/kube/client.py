@@ -115,7 +115,10 @@ class Client:
     ) -> Object:
         path = self._path(resource, name, namespace, subresource)
         headers = {"Content-Type": PATCH_TYPES[type]}
-        return self._fetch(Request("PATCH", path, {"fieldManager": "rankup"}, patch, headers, type != "json"))
+        # A JSON patch may append to a list, so sending it twice is not the same as sending it once.
+        return self._fetch(
+            Request("PATCH", path, {"fieldManager": "rankup"}, patch, headers, repeatable=type != "json")
+        )
 
     def delete(
         self,

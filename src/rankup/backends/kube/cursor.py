@@ -27,13 +27,13 @@ def nanoseconds(stamp: bytes) -> int:
 
 class Cursor:
     def __init__(self) -> None:
-        self.stamp = b""  # of the last line handed over
+        self.stamp = b""  # the timestamp of the last line handed over
         self.recent = b""  # the last bytes handed over
         self.missed = False  # whether this request went past the place without meeting it
         self._repeats = 0  # how many lines in a row bore that stamp
-        self._to_meet = 0
-        self._place = 0
-        self._rest = bytearray()
+        self._to_meet = 0  # how many of those lines this request has yet to repeat
+        self._place = 0  # that stamp in nanoseconds
+        self._rest = bytearray()  # the start of a line whose end has not come
 
     @property
     def seeking(self) -> bool:
@@ -41,7 +41,9 @@ class Cursor:
 
     def resume(self) -> str | None:
         """Get ready for a new request, and return its `sinceTime`."""
-        self._rest, self._to_meet, self.missed = bytearray(), self._repeats, False
+        self._rest = bytearray()
+        self._to_meet = self._repeats
+        self.missed = False
         if not self.stamp:
             return None
         self._place = nanoseconds(self.stamp)
@@ -86,18 +88,27 @@ class Cursor:
 
     def _advance(self, block: bytes) -> None:
         self.recent = (self.recent + block[-RECENT_BYTES:])[-RECENT_BYTES:]
-        last, repeats, end = b"", 0, len(block)
-        while end:
-            end = block.rfind(b"\n", 0, end - 1) + 1
-            if stamp := _stamp_at(block, end):
-                if last and stamp != last:
-                    break
-                last, repeats = stamp, repeats + 1
+        last, repeats, is_only_stamp = _last_stamp(block)
+        if is_only_stamp and last in (b"", self.stamp):
+            self._repeats += repeats
         else:
-            if not last or last == self.stamp:
-                self._repeats += repeats
-                return
-        self.stamp, self._repeats = last, repeats
+            self.stamp, self._repeats = last, repeats
+
+
+def _last_stamp(block: bytes) -> tuple[bytes, int, bool]:
+    """A block's last timestamp, how many lines in a row end the block with it, and whether it has no other."""
+    last, repeats = b"", 0
+    start = len(block)
+    while start:
+        start = block.rfind(b"\n", 0, start - 1) + 1
+        stamp = _stamp_at(block, start)
+        if not stamp:
+            continue
+        if last and stamp != last:
+            return last, repeats, False
+        last = stamp
+        repeats += 1
+    return last, repeats, True
 
 
 def _stamp_at(data: bytes | bytearray, start: int) -> bytes:

@@ -22,7 +22,12 @@ from rankup.backends.kube.loop import in_thread
 from rankup.backends.kube.session import Params, Request, Session
 from rankup.base.errors import ClusterError
 
-STDIN, STDOUT, STDERR, STATUS, RESIZE, CLOSE = 0, 1, 2, 3, 4, 255
+STDIN = 0
+STDOUT = 1
+STDERR = 2
+STATUS = 3
+RESIZE = 4
+CLOSE = 255
 CLOSING_PROTOCOL = "v5.channel.k8s.io"
 BLOCK = 1 << 16
 PING_SECONDS = 15

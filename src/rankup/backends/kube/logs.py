@@ -38,8 +38,11 @@ class LogStreams(Generic[Tag]):
     ) -> None:
         allow_open_files(OPEN_FILES)
         self.done = False
-        self._client, self._describe, self._buffer = client, describe, buffer
-        self._tail, self._is_last = tail, is_last
+        self._client = client
+        self._describe = describe
+        self._buffer = buffer
+        self._tail = tail
+        self._is_last = is_last
         self._logs: dict[str, PodLog] = {}
         self._pods: Mapping[str, Object] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -72,7 +75,8 @@ class LogStreams(Generic[Tag]):
                     self._start(uid, pod)
                 elif pod is not self._pods.get(uid):
                     self._logs[uid].update(pod)
-        except Exception as error:  # from `describe`; on this thread nobody would see it
+        except Exception as error:
+            # `describe` is the caller's code. Nobody would see its error on this thread, so `take` raises it.
             self._error = error
             self._news.set()
             return
@@ -83,7 +87,8 @@ class LogStreams(Generic[Tag]):
     def _start(self, uid: str, pod: Object) -> None:
         tag, container = self._describe(pod)
         sink = functools.partial(self._put, tag)
-        log = self._logs[uid] = PodLog(self._client.session, pod, container, sink, self._tail, self._is_last)
+        log = PodLog(self._client.session, pod, container, sink, self._tail, self._is_last)
+        self._logs[uid] = log
         if self._finishing:
             log.finish()
         task = asyncio.create_task(log.run())

@@ -22,7 +22,8 @@ class Loop:
     """Ends when it is closed or collected, so that a handle which is merely dropped leaves no thread."""
 
     def __init__(self, cleanup: Cleanup) -> None:
-        loop = self._loop = EventLoop()
+        loop = EventLoop()
+        self._loop = loop
         loop.set_task_factory(functools.partial(_held_task, set()))
         self._thread = threading.Thread(target=_serve, args=(loop,), name="rankup-kube", daemon=True)
         self._thread.start()

@@ -16,6 +16,7 @@ from rankup.backends.kube.cursor import Cursor
 from rankup.backends.kube.errors import ApiError, Forbidden, NotFound, Unreachable
 from rankup.backends.kube.resources import PODS, Object
 from rankup.backends.kube.session import READ_TIMEOUT, Backoff, Params, Request, Session
+from rankup.runs.cluster import Pod
 
 STATUS_LAG = 2.0  # how long a container's exit may take to show in its pod's status
 QUIET_AFTER_END = 10.0  # a stream that is silent for so long after its container's end is dead
@@ -41,14 +42,17 @@ class ContainerState:
     gone: bool = False
 
     @classmethod
-    def of(cls, pod: Object, container: str) -> "ContainerState":
-        status = pod.get("status", {})
-        mine: Object = next((c for c in status.get("containerStatuses", []) if c["name"] == container), {})
-        state, final = mine.get("state", {}), status.get("phase") in ("Succeeded", "Failed")
-        if state.get("terminated", {}).get("reason") == "ContainerStatusUnknown":
+    def of(cls, raw: Object, container: str) -> "ContainerState":
+        pod = Pod(raw)
+        status = pod.container(container)
+        if status.exit and status.exit.reason == "ContainerStatusUnknown":
             return cls(gone=True)  # the kubelet has removed the container, log and all
-        has_log = "running" in state or "terminated" in state or "terminated" in mine.get("lastState", {})
-        return cls(mine.get("restartCount", 0), has_log, "running" in state and not final, final)
+        return cls(
+            restarts=status.restarts,
+            has_log=bool(status.is_running or status.exit or status.previous_exit),
+            running=status.is_running and pod.is_live,
+            final=not pod.is_live,
+        )
 
 
 class _Moved(Exception):
@@ -70,10 +74,15 @@ class PodLog:
         tail: int | None = None,
         is_last: Callable[[bytes], bool] = lambda recent: False,
     ) -> None:
-        self._session, self._container, self._sink = session, container, sink
-        self._tail, self._is_last = tail, is_last
-        metadata = pod["metadata"]
-        self._name, self._namespace, self._uid = metadata["name"], metadata["namespace"], metadata["uid"]
+        self._session = session
+        self._container = container
+        self._sink = sink
+        self._tail = tail
+        self._is_last = is_last
+        view = Pod(pod)
+        self._name = view.name
+        self._namespace = view.namespace
+        self._uid = view.uid
         self._state = ContainerState.of(pod, container)
         self._instance = 0 if tail is None else self._state.restarts  # the container that the cursor is in
         self._cursor = Cursor()
@@ -166,7 +175,9 @@ class PodLog:
             except Forbidden:
                 raise
             except ApiError as error:
-                reason, patience = error.message, REFUSAL_SECONDS if error.code >= 429 else 0.0
+                reason = error.message
+                may_pass = error.code >= 429  # too many requests, or a fault of the server
+                patience = REFUSAL_SECONDS if may_pass else 0.0
             if self._cursor.stamp != stamp:
                 backoff, began = Backoff(), time.monotonic()
             if time.monotonic() - began >= patience:
@@ -236,7 +247,9 @@ class PodLog:
                 f"the log of pod {self._name} was rotated while out of reach: "
                 f"lines after {before.stamp.decode()} may be missing"
             )
-        self._cursor.missed, self._in_instance, self._unread = False, True, True
+        self._cursor.missed = False
+        self._in_instance = True
+        self._unread = True
         await self._sink(block)
 
     async def _refresh(self) -> None:
@@ -245,7 +258,7 @@ class PodLog:
         except NotFound:
             self.update(None)
         else:
-            self.update(pod if pod["metadata"]["uid"] == self._uid else None)
+            self.update(pod if Pod(pod).uid == self._uid else None)
 
     async def _report(self, message: str) -> None:
         if message not in self._reported:

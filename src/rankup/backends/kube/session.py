@@ -124,7 +124,9 @@ class Session:
 
     @contextlib.asynccontextmanager
     async def _open(self, request: Request, streamed: bool) -> AsyncIterator[httpx2.Response]:
-        backoff, rejected, rejections = Backoff(), None, 0
+        backoff = Backoff()
+        rejected = None
+        rejections = 0
         while True:
             credentials = await self._log_in(rejected)
             async with contextlib.AsyncExitStack() as stack:
@@ -141,7 +143,8 @@ class Session:
             if response.status_code != 401:
                 await self._outlast_refusal(response, request, backoff)
                 continue
-            rejected, rejections = credentials, rejections + 1
+            rejected = credentials
+            rejections += 1
             if rejections >= (FEW_TRIES if self._has_answered else 2):
                 raise auth.rejection(self.config)
             if rejections > 1:
@@ -205,7 +208,9 @@ class Session:
             if held is None or held.certificate != fresh.certificate:
                 self._tls = network.tls_context(self.config, fresh.certificate)
                 self._pools.append(network.transport(self._tls, self._proxy))
-            self._credentials, self._login_error, self._login_time = fresh, None, time.time()
+            self._credentials = fresh
+            self._login_error = None
+            self._login_time = time.time()
             return fresh
 
     def _obtain(self) -> auth.Credentials:
@@ -222,11 +227,17 @@ class Session:
         """Pause after a network fault, or raise if another try is pointless or unsafe."""
         was_not_sent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
         was_dropped = not was_not_sent and not isinstance(error, httpx2.TimeoutException | TimeoutError)
-        has_time = backoff.elapsed < self.patience if self._has_answered else was_dropped and backoff.tries < 2
+        has_time = self._may_try_again(backoff, was_dropped)
         if not has_time or not (request.repeatable or was_not_sent):
             raise self._unreachable(error) from error
         self._note_loss(backoff)
         await backoff.pause()
+
+    def _may_try_again(self, backoff: Backoff, was_dropped: bool) -> bool:
+        if self._has_answered:
+            return backoff.elapsed < self.patience
+        # A cluster that has never answered gets two more tries, and only for a connection that broke.
+        return was_dropped and backoff.tries < 2
 
     async def _outlast_refusal(self, response: httpx2.Response, request: Request, backoff: Backoff) -> None:
         code, asked = response.status_code, response.headers.get("Retry-After", "")

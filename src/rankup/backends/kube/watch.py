@@ -50,7 +50,9 @@ async def list_all(session: Session, query: Query) -> tuple[list[Object], str]:
         except Gone:
             if restarts == FEW_TRIES:
                 raise
-            items, token, restarts = [], None, restarts + 1
+            items = []
+            token = None
+            restarts += 1
             continue
         items += map(query.tidy, page.get("items") or [])
         if not (token := page["metadata"].get("continue")):
@@ -73,7 +75,9 @@ class Watch:
     """
 
     def __init__(self, loop: Loop, session: Session, query: Query) -> None:
-        self._loop, self._session, self._query = loop, session, query  # the loop lives while it is held
+        self._loop = loop  # a loop that nobody refers to stops, and this watch would stop with it
+        self._session = session
+        self._query = query
         self._objects: dict[str, Object] = {}
         self._pending: dict[str, Change] = {}
         self._changed = threading.Condition()

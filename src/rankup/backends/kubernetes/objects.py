@@ -75,6 +75,9 @@ def node_spec(manifests: list[Object]) -> PodSpec:
 def _templates(value: Any) -> Iterator[Object]:
     if isinstance(dig(value, "spec", "containers"), list):
         yield value
-    elif isinstance(value, dict | list):
-        for child in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        for child in value.values():
+            yield from _templates(child)
+    elif isinstance(value, list):
+        for child in value:
             yield from _templates(child)

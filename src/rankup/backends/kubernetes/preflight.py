@@ -31,8 +31,9 @@ def check(client: Client, job: Job, manifests: list[Object]) -> list[Problem]:
     node = objects.node_spec(manifests)
     run_id = manifests[0]["metadata"]["name"]
     made = {(item["kind"], item["metadata"]["name"]) for item in manifests}
-    made.add(("Secret", f"{run_id}-ssh"))  # under an MPIJob, by its operator
+    made.add(("Secret", f"{run_id}-ssh"))  # rankup makes this one, or else an MPIJob's operator does
     needed = dict.fromkeys(found for template in templates for found in references(template.spec))
+    # Pods are tried through their templates, and the ConfigMaps of code are too large to send twice.
     sample = [item for item in manifests[1:] if item["kind"] != "Pod" and "binaryData" not in item]
     checks = [
         *(partial(dry_run_pod, client, template) for template in templates),

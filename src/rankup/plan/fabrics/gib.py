@@ -26,6 +26,12 @@ def tune(job: Job, machine: Machine, gpus: int) -> Tuning:
         message = "NVLink between A4X nodes stays unused without a ComputeDomain"
         hint = "create one, and name its claim under `pod:` in `resourceClaims` and main's `resources.claims`"
         warnings += (Problem(message, hint, ("machine",), severity="warning"),)
+    script = [
+        gke.library_path(gke.LIB_DIR),
+        *gke.source_profile(job, "/usr/local/gib/scripts/set_nccl_env.sh", "nccl-rdma-installer"),
+    ]
+    if job.fabric.fallback:
+        script.append("unset NCCL_NET")  # Google's script sets it, and that would forbid the fallback
     return Tuning(
         env=only_transport(job, "gIB"),
         mounts=(
@@ -37,11 +43,7 @@ def tune(job: Job, machine: Machine, gpus: int) -> Tuning:
             ),
             Mount("gib", "/usr/local/gib", HostFolder(f"{_HOST}/gib"), why="the plugin's settings"),
         ),
-        script=(
-            gke.library_path(gke.LIB_DIR),
-            *gke.source_profile(job, "/usr/local/gib/scripts/set_nccl_env.sh", "nccl-rdma-installer"),
-            *(["unset NCCL_NET"] if job.fabric.fallback else []),  # Google's script sets it too
-        ),
+        script=tuple(script),
         annotations=annotations,
         gpudirect=bool(gpus and not job.fabric.fallback),
         warnings=warnings,

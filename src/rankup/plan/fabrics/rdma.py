@@ -25,14 +25,18 @@ def tune(job: Job, machine: Machine, gpus: int) -> Tuning:
     if host and spec.networks:
         hint = "give the virtual functions' `resource`, and leave `host_network` out"
         raise SpecError("a pod on the host's network cannot join other networks", hint, path=("fabric", "networks"))
-    count, warnings = _count(spec.resource, job, machine) if spec.resource else (0, ())
-    attached = spec.networks * count if len(spec.networks) == 1 else spec.networks
+    resources: tuple[Setting, ...] = ()
+    warnings: tuple[Problem, ...] = ()
+    attached = spec.networks
+    if spec.resource:
+        count, warnings = _count(spec.resource, job, machine)
+        resources = (Setting(spec.resource, str(count), "without verbs devices NCCL has only sockets"),)
+        if len(spec.networks) == 1:  # Multus attaches one device for each time that a network is named
+            attached = spec.networks * count
     env = _vendor_env(machine, host)
     return Tuning(
         env=(*only_transport(job, _transport(job, machine)), *env),
-        resources=(Setting(spec.resource, str(count), "without verbs devices NCCL has only sockets"),)
-        if spec.resource
-        else (),
+        resources=resources,
         mounts=() if spec.resource else (_DEVICES,),
         annotations={"k8s.v1.cni.cncf.io/networks": ",".join(attached)} if attached else {},
         capabilities=("IPC_LOCK",),
@@ -60,7 +64,9 @@ def _count(resource: str, job: Job, machine: Machine) -> tuple[int, tuple[Proble
     if "shared" in resource.lower():
         return (given, check_count(given, Machine())) if given is not None else (1, ())
     listed = len(job.fabric.networks)
-    count = given if given is not None else listed if listed > 1 else machine.nics
+    count = given
+    if count is None:
+        count = listed if listed > 1 else machine.nics
     if count is None:
         raise SpecError(
             f"the number of {resource} devices on each node is not known",

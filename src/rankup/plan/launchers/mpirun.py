@@ -23,8 +23,8 @@ def command(job: Job, slots: str, program: str) -> str:
         del defaults["rank-by"]
     flags = " ".join(f"--{flag} {value}" for flag, value in defaults.items() if flag not in given)
     # Open MPI refuses an include list together with an exclude list.
-    theirs = "unset OMPI_MCA_btl_tcp_if_include\n  " * ("btl_tcp_if_exclude" in given)
-    return theirs + (
+    unset_include = "unset OMPI_MCA_btl_tcp_if_include\n  " if "btl_tcp_if_exclude" in given else ""
+    return unset_include + (
         'export OMPI_MCA_plm_rsh_agent="sh $RANKUP_FILES/node.sh rsh" OMPI_MCA_orte_keep_fqdn_hostnames=t\n'
         '  export PRTE_MCA_plm_ssh_agent="$OMPI_MCA_plm_rsh_agent" PRTE_MCA_prte_keep_fqdn_hostnames=t\n'
         "  unset OMPI_MCA_plm_rsh_args OMPI_MCA_orte_default_hostfile\n"

@@ -103,8 +103,12 @@ class Pod(View):
     @cached_property
     def main(self) -> ContainerStatus:
         """The status of the container that runs the node."""
+        return self.container(self.main_name)
+
+    def container(self, name: str) -> ContainerStatus:
+        """The status of one of its containers, init containers aside."""
         for status in self.status.get("containerStatuses") or []:
-            if status["name"] == self.main_name:
+            if status["name"] == name:
                 return ContainerStatus(status)
         return ContainerStatus({})
 

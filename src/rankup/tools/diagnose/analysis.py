@@ -32,8 +32,7 @@ def diagnose(findings: Findings, facts: Facts) -> Diagnosis:
     if facts.sockets_wanted:
         findings.hits = [h for h in findings.hits if h.signature.cause not in ("socket-fallback", "efa-no-device")]
     fault = faults.last_fault(findings, facts)
-    ended = [told.event.get("state") for told in findings.events if told.event["event"] == "finished"]
-    state = facts.state or (ended[-1] if ended else "failed" if fault else None)
+    state = facts.state or _state_in_logs(findings, fault)
     if state is None:
         found = judge(findings)
     elif state == "failed":
@@ -46,6 +45,14 @@ def diagnose(findings: Findings, facts: Facts) -> Diagnosis:
             note = f"Attempt {fault.told.attempt} failed: {quote('', None, fault.message).text}.{cause}"
             found = replace(found, notes=(*found.notes, note))
     return _placed(replace(found, notes=(*found.notes, *facts.notes)), findings, facts)
+
+
+def _state_in_logs(findings: Findings, fault: Fault | None) -> str | None:
+    """How the run ended by its own events; None if they do not say."""
+    ended: list[str | None] = [told.event.get("state") for told in findings.events if told.event["event"] == "finished"]
+    if ended:
+        return ended[-1]
+    return "failed" if fault else None
 
 
 def _dead(findings: Findings, facts: Facts, fault: Fault | None) -> Diagnosis:

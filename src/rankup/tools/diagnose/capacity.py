@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from rankup.runs.cluster import Node, PodSpec, fit
 from rankup.runs.cluster.labels import RUN_LABEL
 from rankup.runs.facts import Facts
+from rankup.tools.wording import counted, some
 
 _ACCELERATOR = re.compile(r"gpu|/mig-|neuron|gaudi|/tpu")
 _PLACEMENT = ("insufficient-gpus", "insufficient-resources", "selector-mismatch", "untolerated-taint")
@@ -53,12 +54,13 @@ def explain(cause: str, spec: PodSpec, facts: Facts) -> tuple[str, list[str]]:
         return "insufficient-gpus", [_too_few_on_each(wanted, selected)]
     blocked = Counter(str(taint) for node in able for taint in fit.untolerated(spec, node))
     usable = [node for node in able if not fit.untolerated(spec, node)]
-    notes = [f"The taint {taint} keeps it off {_nodes(count)}." for taint, count in blocked.most_common(3)]
+    notes = [f"The taint {taint} keeps it off {counted(count, 'node')}." for taint, count in blocked.most_common(3)]
     if blocked and (not usable or cause == "selector-mismatch"):
         return "untolerated-taint", notes
     if wanted and cause == "insufficient-gpus":
         total = sum(wanted.offered_by(node) for node in usable)
-        size = f"Each pod asks for {wanted}; {_nodes(len(usable))} that it may use offer {total} in all."
+        nodes = counted(len(usable), "node")
+        size = f"Each pod asks for {wanted}; {nodes} that it may use offer {total} in all."
         return cause, [size, *_holders(wanted.resource, {node.name for node in usable}, facts), *notes]
     return cause, notes
 
@@ -85,10 +87,6 @@ def _too_few_on_each(wanted: _Accelerators, nodes: list[Node]) -> str:
     return f"Each pod asks for {wanted}, and no node offers any. Is its device plugin running?"
 
 
-def _nodes(count: int) -> str:
-    return "1 node" if count == 1 else f"{count} nodes"
-
-
 def _labels(spec: PodSpec, nodes: list[Node]) -> list[str]:
     notes = []
     for key, value in spec.node_selector.items():
@@ -109,7 +107,5 @@ def _holders(resource: str, hosts: set[str] | None, facts: Facts) -> list[str]:
             held[f"{pod.namespace}/{owner}"] += count
     if not held:
         return []
-    names = ", ".join(f"{owner} ({count})" for owner, count in held.most_common(5))
-    if len(held) > 5:
-        names += f" and {len(held) - 5} more"
+    names = some([f"{owner} ({count})" for owner, count in held.most_common()], 5)
     return [f"{held.total()} are held by {names}."]

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass
 from itertools import groupby
 from typing import Any
 
+from rankup.tools.wording import counted
+
 RETRY_WORDS = {
     "yes": "Yes: the same job can succeed.",
     "no": "No: the same job would end the same way.",
@@ -39,7 +41,7 @@ class Echo:
 
     def words(self) -> str:
         """One line for people."""
-        lines = f"{self.count} line" + "s" * (self.count != 1)
+        lines = counted(self.count, "line")
         if len(self.ranks) > 1:
             return f"{len(self.ranks)} ranks {self.says} ({name_ranks(self.ranks)}; {lines})"
         return f"{name_ranks(self.ranks) if self.ranks else 'a process'} {self.says} ({lines})"
@@ -76,12 +78,15 @@ class Diagnosis:
         """Who failed first, such as `rank 9, pod bert-1-x2k4p, node gpu-7`; empty if that is not known."""
         ranks = self.ranks if self.first_rank is None else (self.first_rank,)
         alike = len(self.ranks) - len(ranks)
-        parts = (
-            ranks and name_ranks(ranks) + f" (then {alike} more alike)" * (alike > 0),
-            self.pod and f"pod {self.pod}",
-            self.node and f"node {self.node}",
-        )
-        return ", ".join(part for part in parts if part)
+        parts = []
+        if ranks:
+            who = name_ranks(ranks)
+            parts.append(f"{who} (then {alike} more alike)" if alike > 0 else who)
+        if self.pod:
+            parts.append(f"pod {self.pod}")
+        if self.node:
+            parts.append(f"node {self.node}")
+        return ", ".join(parts)
 
     def to_json(self) -> dict[str, Any]:
         """What `--format json` prints."""
@@ -91,6 +96,7 @@ class Diagnosis:
 def name_ranks(ranks: Iterable[int], limit: int = 6) -> str:
     """`rank 9` or `ranks 0-8, 10-15`, cut after `limit` spans."""
     ordered = sorted(set(ranks))
+    # Consecutive ranks all differ from their places in the list by the same amount.
     runs = [[rank for _, rank in run] for _, run in groupby(enumerate(ordered), lambda at: at[1] - at[0])]
     spans = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
     rest = sum(map(len, runs[limit:]))

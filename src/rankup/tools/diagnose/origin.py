@@ -88,14 +88,18 @@ def _after_bar(origin: Origin, bar: str, text: str) -> Origin:
     rest = parse(text)
     rest.pod, rest.lead = origin.pod, bar.strip()
     if origin.tagged and not rest.tagged and rest.rank is None:
-        rest.rank, rest.local, rest.tagged, rest.uncaught = origin.rank, origin.local, True, origin.uncaught
+        rest.rank = origin.rank
+        rest.local = origin.local
+        rest.tagged = True
+        rest.uncaught = origin.uncaught
     return rest
 
 
 def _fill(origin: Origin, group: str, value: str) -> None:
     if group.startswith("pod"):
         # A launcher pod relays its workers' lines, so an inner name is the truer one.
-        origin.pod = origin.pod if group == "pod_stern" and origin.pod else value
+        if group != "pod_stern" or not origin.pod:
+            origin.pod = value
     elif group == "local":
         origin.local, origin.tagged = int(value), True
     else:

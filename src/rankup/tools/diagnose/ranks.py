@@ -34,16 +34,16 @@ def resolve(findings: Findings, procs: int | None = None) -> None:
     for hit in hits:
         if hit.host and hit.signature.fact != "exit":
             hosts[hit.stream].add(hit.host)
-    shift = any(re.search(r"-master-0\b", hit.pod or hit.host) for hit in hits)
+    has_master = any(re.search(r"-master-0\b", hit.pod or hit.host) for hit in hits)
     jobs: dict[str, list[Hit]] = defaultdict(list)
     for hit in hits:
         jobs[hit.job].append(hit)
-    sizes = {job: [procs] if procs else _sizes(own, shift) for job, own in jobs.items()}
+    sizes = {job: [procs] if procs else _sizes(own, has_master) for job, own in jobs.items()}
     for hit in hits:
         if hit.rank is not None or hit.local is None:
             continue
         known = firsts.get(hit.host) or (firsts.get(hit.stream) if len(hosts[hit.stream]) < 2 else None)
-        if not known and (index := _index(hit, shift)) is not None:
+        if not known and (index := _index(hit, has_master)) is not None:
             known = {index * size for size in sizes[hit.job]}
         if known and len(known) == 1:
             hit.rank = min(known) + hit.local
@@ -54,18 +54,21 @@ def _is_local_rank(hit: Hit) -> bool:
     return hit.local != 0 or not hit.host or hit.signature.fact in ("summary", "placement")
 
 
-def _index(hit: Hit, shift: bool) -> int | None:
+def _index(hit: Hit, has_master: bool) -> int | None:
     """The node's place in the job. A PyTorchJob counts its workers from 0, after its master."""
     name = hit.pod if hit.pod and "launcher" not in hit.pod else hit.host
     found = None if name.startswith("ip-") else _INDEX.search(name)
-    return int(found[1]) + (shift and "-worker-" in name) if found else None
+    if not found:
+        return None
+    index = int(found[1])
+    return index + 1 if has_master and "-worker-" in name else index
 
 
-def _sizes(hits: list[Hit], shift: bool) -> list[int]:
+def _sizes(hits: list[Hit], has_master: bool) -> list[int]:
     """The numbers of ranks per node that fit every line."""
     if stated := {int(hit.groups["procs"]) for hit in hits if "procs" in hit.groups}:
         return [max(stated)]
-    placed = {(index, hit.rank, hit.local) for hit in hits if (index := _index(hit, shift)) is not None}
+    placed = {(index, hit.rank, hit.local) for hit in hits if (index := _index(hit, has_master)) is not None}
     return [
         size
         for size in _USUAL_PROCS

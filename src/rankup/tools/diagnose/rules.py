@@ -20,6 +20,8 @@ RULES: dict[str, Rule] = {}
 
 # The longest pause between two of c10d's attempts to resolve a name, with room to spare.
 _LOOKUP_PAUSE = 180
+# An exception within this many lines after a rank reports a peer's failure only passes that failure on.
+_ECHO_REACH = 400
 # Tracebacks that Python prints and then ignores: from destructors, exit handlers, logging and wandb's own threads.
 _HARMLESS = (
     r"^Exception ignored|^--- Logging error|^Error in atexit|, in _run_finalizers$"
@@ -54,13 +56,15 @@ def own_exception(hits: list[Hit], findings: Findings) -> list[Hit]:
     """An exception that ends a traceback, and is not the way some rank passes on a peer's failure."""
     echoes = [hit for hit in findings.hits if hit.signature.symptom and hit.rank is not None]
     first_echo = {(hit.stream, hit.rank): hit.line or 0 for hit in reversed(echoes)}
-    return [
-        hit
-        for hit in hits
-        if (hit.uncaught or _after(rf'{re.escape(TRACEBACK)}|^File "|terminate called|^[│╰]', hit) or not hit.before)
-        and not _after(_HARMLESS, hit)
-        and not 0 < (hit.line or 0) - first_echo.get((hit.stream, hit.rank), 1 << 60) < 400
-    ]
+
+    def ends_a_traceback(hit: Hit) -> bool:
+        return hit.uncaught or not hit.before or _after(rf'{re.escape(TRACEBACK)}|^File "|terminate called|^[│╰]', hit)
+
+    def follows_an_echo(hit: Hit) -> bool:
+        echo_line = first_echo.get((hit.stream, hit.rank))
+        return echo_line is not None and 0 < (hit.line or 0) - echo_line < _ECHO_REACH
+
+    return [hit for hit in hits if ends_a_traceback(hit) and not _after(_HARMLESS, hit) and not follows_an_echo(hit)]
 
 
 @rule

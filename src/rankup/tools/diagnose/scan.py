@@ -35,7 +35,7 @@ QUIET_REPEATS, LOUD_REPEATS = 48, 2048
 Window = tuple[bytes, int, int]
 Matches = list[tuple[int, int, int]]
 
-_AHEAD = 3  # windows
+_AHEAD = 3  # how many windows the automaton may search ahead of the parser
 _EVENT = EVENT_PREFIX.encode() + b"{"
 _VARYING = b"0123456789abcdef"
 _COLOR = re.compile(rb"\x1b\[[0-9;]{0,40}[mKA]")
@@ -71,7 +71,8 @@ def classify(message: str) -> list[tuple[Signature, dict[str, str]]]:
 def _windows(chunks: Iterable[bytes]) -> Iterator[Window]:
     """Buffers, each with the span of whole lines to scan in it; the rest of the buffer is context."""
     parts: list[bytes] = []
-    size = start = 0
+    size = 0
+    start = 0
     for chunk in chunks:
         for at in range(0, len(chunk), BLOCK):
             parts.append(_tidy(chunk[at : at + BLOCK]))
@@ -120,12 +121,15 @@ class Scanner:
         self._kept: Counter[Signature] = Counter()
         self._allowance: dict[bytes, int] = {}
         self._attempts: dict[str, int] = {}
-        self._source = self._pod = ""
+        self._source = ""
+        self._pod = ""
         self._progress = False
 
     def scan(self, source: str, chunks: Iterable[bytes], pod: str = "") -> None:
         """Read one log. `pod` is whose it is, if all of it is one pod's."""
-        self._source, self._pod, self._progress = source, pod, False
+        self._source = source
+        self._pod = pod
+        self._progress = False
         number = 1
         for (data, start, end), matches in _searched(_windows(chunks)):
             at = start
@@ -168,12 +172,16 @@ class Scanner:
             return
         line = _decode(data, first, last, near)
         whole = parse(line)
-        for origin in (Origin(whole.lead, pod=whole.pod), whole) if whole.lead else (whole,):
+        origins = [whole]
+        if whole.lead:
+            origins.insert(0, Origin(whole.lead, pod=whole.pod))
+        for origin in origins:
             around = context.Around(data, first, last, origin, MARGIN)
             origin.message = around.without_unknown_prefix()
             for signature, groups in classify(origin.message):
                 hit = Hit(signature, self._source, number, origin.message[:1500], groups=groups, count=count)
-                hit.time = hit.last_time = time_of(line)
+                hit.time = time_of(line)
+                hit.last_time = hit.time
                 hit.last_line = number
                 self._keep(hit, origin, around)
 

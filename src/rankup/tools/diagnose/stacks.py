@@ -86,8 +86,8 @@ def read(dumps: dict[int, str], expected: int | None = None) -> Standstill:
 def _odd_ones(
     groups: tuple[StackGroup, ...], waits: list[bool | None], absent: tuple[int, ...]
 ) -> tuple[str | None, tuple[int, ...]]:
-    waiting = [rank for group, wait in zip(groups, waits, strict=True) if wait for rank in group.ranks]
-    others = tuple(sorted(rank for group in groups for rank in group.ranks if rank not in set(waiting)))
+    waiting = {rank for group, wait in zip(groups, waits, strict=True) if wait for rank in group.ranks}
+    others = tuple(sorted(rank for group in groups for rank in group.ranks if rank not in waiting))
     if waiting and not others and absent:
         return "slow-rank-timeout", absent
     majority = len(groups) > 1 and len(groups[0].ranks) > sum(len(group.ranks) for group in groups[1:])
@@ -103,7 +103,9 @@ def _odd_ones(
     if waiting:
         return "slow-rank-timeout", others
     known = tuple(rank for group, wait in zip(groups, waits, strict=True) if wait is False for rank in group.ranks)
-    return ("slow-rank-timeout", known) if known and waits[0] is None else (None, ())
+    if known and waits[0] is None:
+        return "slow-rank-timeout", known
+    return None, ()
 
 
 def _words(group: StackGroup, waiting: bool) -> str:

@@ -71,9 +71,9 @@ def _proofs(findings: Findings, failed: bool, suspect: int | None) -> list[Hit]:
         for hit in (RULES[signature.rule](found, findings) if signature.rule else found)
     ]
     ends = [hit.time for hit in findings.hits if hit.signature.fatal and hit.time is not None]
-    hits = [
-        hit for hit in hits if not (ends and "Xid" in hit.text and min(ends) - (hit.last_time or min(ends)) > _STALE)
-    ]
+    if ends:
+        first_end = min(ends)
+        hits = [hit for hit in hits if not _is_stale_xid(hit, first_end)]
     if not failed and "finished" in present:
         return [hit for hit in hits if hit.signature.certain or hit.signature.cause == "efa-no-device"]
     outlived = {hit.text for hit in hits if hit.survived}
@@ -87,6 +87,11 @@ def _proofs(findings: Findings, failed: bool, suspect: int | None) -> list[Hit]:
     standing = [hit for hit in hits if stands(hit)]
     # Libraries do not carry on after their own fatal messages, so what seemed to outlive one was another process.
     return standing + [hit for hit in hits if failed and not stands(hit) and not causes()[hit.signature.cause].caught]
+
+
+def _is_stale_xid(hit: Hit, failed_at: float) -> bool:
+    """Whether the hit is a GPU error from the kernel's log that belongs to an earlier failure."""
+    return "Xid" in hit.text and failed_at - (hit.last_time or failed_at) > _STALE
 
 
 def _first(proofs: list[Hit]) -> Hit:
@@ -161,10 +166,10 @@ def _place(hits: list[Hit], rank: int | None, findings: Findings) -> tuple[str |
     pod = min(pods) if len(pods) == 1 else None
     if pod and not hosts and "launcher" not in pod:
         hosts = {hit.host for hit in findings.hits if hit.pod == pod and hit.host}
-    others = {hit.pod for hit in findings.hits if hit.pod} - pods or {
-        hit.host for hit in findings.hits if hit.host
-    } - hosts
-    return pod, min(hosts) if len(hosts) == 1 else None, alone and bool(others)
+    other_pods = {hit.pod for hit in findings.hits if hit.pod} - pods
+    other_hosts = {hit.host for hit in findings.hits if hit.host} - hosts
+    host = min(hosts) if len(hosts) == 1 else None
+    return pod, host, alone and bool(other_pods or other_hosts)
 
 
 def _evidence(hits: list[Hit]) -> tuple[Evidence, ...]:
@@ -223,18 +228,19 @@ def _no_cause(findings: Findings, failed: bool, suspect: int | None) -> Diagnosi
         and not hit.survived
     ]
     if not failed:
-        ended = bool(findings.named("finished"))
-        return Diagnosis(
-            "Nothing in these logs shows a failure."
-            if ended or not unusual
-            else "These logs show no failure that rankup knows. The earliest unusual lines follow.",
-            evidence=() if ended or not unusual else _evidence(unusual),
-        )
+        if findings.named("finished") or not unusual:
+            return Diagnosis("Nothing in these logs shows a failure.")
+        summary = "These logs show no failure that rankup knows. The earliest unusual lines follow."
+        return Diagnosis(summary, evidence=_evidence(unusual))
     own = {hit.rank for hit in findings.hits if hit.signature.own and hit.rank is not None}
     victims = {hit.rank for hit in findings.hits if hit.signature.symptom and not hit.signature.own}
     if suspect is None:
         suspect = _ended_alone(findings)
-    rank = min(own) if len(own) == 1 else suspect if suspect not in victims else None
+    rank = None
+    if len(own) == 1:
+        rank = min(own)
+    elif suspect not in victims:
+        rank = suspect
     unusual.sort(key=lambda hit: (rank is not None and hit.rank != rank, not hit.signature.own))
     pod, host, _ = _place([], rank, findings)
     who = f" {name_ranks([rank]).capitalize()} failed first." if rank is not None else ""

@@ -30,7 +30,7 @@ def build(group: NodeGroup) -> Bundle:
     more = {"LAUNCH_TEMPLATE": _TEMPLATE_MARKER} if own_template else {}
     bundle = Bundle(
         files={file: text},
-        apply_inputs=shell.inputs(group, "CLUSTER", "AWS_REGION", *([] if group.subnet else ["ZONE"])),
+        apply_inputs=shell.inputs(group, "CLUSTER", "AWS_REGION", *shell.zone_input(group)),
         apply=[shell.filled(file, text, _CREATE, **more)],
         remove_inputs=shell.inputs(group, "CLUSTER", "AWS_REGION"),
         remove=[f"eksctl delete nodegroup {named} --wait"],

@@ -26,7 +26,7 @@ def build(group: NodeGroup) -> Bundle:
         more["PLACEMENT"] = _PLACEMENT_MARKER
     return Bundle(
         files={file: text, network_file: _network(group, inputs)},
-        apply_inputs=shell.inputs(group, "CLUSTER", *([] if group.subnet else ["ZONE"])),
+        apply_inputs=shell.inputs(group, "CLUSTER", *shell.zone_input(group)),
         apply=[*lines, shell.filled(file, text, "kubectl apply", **more)],
         remove_inputs=shell.inputs(group, "CLUSTER"),
         remove=[

@@ -14,6 +14,11 @@ _MEANINGS = {
 MARKERS = {"CLUSTER": "CLUSTER-NAME", "ZONE": "AVAILABILITY-ZONE", "AWS_REGION": "AWS-REGION"}
 
 
+def zone_input(group: NodeGroup) -> list[str]:
+    """The zone is an input only where no subnet settles it."""
+    return [] if group.subnet else ["ZONE"]
+
+
 def inputs(group: NodeGroup, *names: str) -> list[str]:
     """Set each variable that a flag gave; stop before anything is made if another is missing."""
     given = {"CLUSTER": group.cluster, "SUBNET": group.subnet, "ZONE": group.zone, "AWS_REGION": group.region}

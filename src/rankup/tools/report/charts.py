@@ -13,7 +13,13 @@ from rankup.tools.report.markup import Markup, tag
 MAX_POINTS = 600
 COLORS = 8  # classes c0 to c7 of the style sheet
 
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 520, 240, 62, 22, 12, 40
+# A line chart's size and margins, in pixels.
+_WIDTH = 520
+_HEIGHT = 240
+_LEFT = 62
+_RIGHT = 22
+_TOP = 12
+_BOTTOM = 40
 
 Points = Sequence[tuple[float, float]]
 
@@ -36,7 +42,10 @@ class _Axis:
     @classmethod
     def over(cls, values: Sequence[float], start: float, end: float) -> _Axis:
         low, high = min(values), max(values)
-        pad = (abs(low) / 10 or 1) if high - low <= abs(low) * 1e-9 else 0
+        pad = 0.0
+        if high - low <= abs(low) * 1e-9:
+            # A flat line still needs an axis of some length.
+            pad = abs(low) / 10 or 1
         return cls(low - pad, high + pad, start, end)
 
     def at(self, value: float) -> float:
@@ -109,7 +118,9 @@ def duration(length: float) -> str:
 
 def timeline(rows: dict[str, list[Span]], start: str, end: str) -> Markup:
     """A bar for each attempt of each node, from the run's submission."""
-    width, left, pitch = 1060, 230, 24
+    width = 1060
+    left = 230  # room for the rows' names
+    pitch = 24  # from one row to the next
     zero = min([seconds(start), *(seconds(span.start) for spans in rows.values() for span in spans)])
     x = _Axis(0, max(seconds(end) - zero, 1), left, width - 30)
     height = len(rows) * pitch

@@ -17,11 +17,16 @@ Content = str | Iterable["Content"] | None
 
 def tag(name: str, /, *children: Content, **attributes: object) -> Markup:
     """An element. In attribute names `_` stands for `-`, and a trailing one is dropped, as in `class_`."""
-    written = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{escape(f"{value:.1f}" if isinstance(value, float) else str(value))}"'
-        for key, value in attributes.items()
-    )
-    return Markup(f"<{name}{written}>" + ("" if name in ("meta", "input") else f"{join(children)}</{name}>"))
+    written = "".join(_attribute(key, value) for key, value in attributes.items())
+    if name in ("meta", "input"):  # these have no content and no end tag
+        return Markup(f"<{name}{written}>")
+    return Markup(f"<{name}{written}>{join(children)}</{name}>")
+
+
+def _attribute(key: str, value: object) -> str:
+    name = key.rstrip("_").replace("_", "-")
+    text = f"{value:.1f}" if isinstance(value, float) else str(value)
+    return f' {name}="{escape(text)}"'
 
 
 def join(content: Content) -> Markup:

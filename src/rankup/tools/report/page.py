@@ -18,6 +18,7 @@ from rankup.tools.report import charts
 from rankup.tools.report.digest import Digest, Span
 from rankup.tools.report.markup import Content, Markup, tag
 from rankup.tools.results.metrics import Series
+from rankup.tools.wording import counted
 
 MAX_ROWS = 32  # of the timeline
 
@@ -70,21 +71,29 @@ def _pairs(rows: dict[str, Content]) -> Markup:
 
 def _prose(text: str | None) -> Content:
     """rankup's own advice, in which backquotes mark code."""
-    return [tag("code", part) if n % 2 else part for n, part in enumerate(text.split("`"))] if text else None
+    if not text:
+        return None
+    # Every second part lies between two backquotes.
+    return [tag("code", part) if place % 2 else part for place, part in enumerate(text.split("`"))]
 
 
 def _header(record: Record, status: Status) -> Markup:
-    took = status.created and status.finished and charts.seconds(status.finished) - charts.seconds(status.created)
     facts = [
-        f"{record.nodes} node{'s' * (record.nodes != 1)} × {record.procs} rank{'s' * (record.procs != 1)}",
+        f"{counted(record.nodes, 'node')} × {counted(record.procs, 'rank')}",
         record.machine,
         f"{record.launcher}, {status.kind}",
-        status.namespace and f"namespace {status.namespace}",
-        status.created and f"submitted {status.created[:19].replace('T', ' ')} UTC",
-        f"took {charts.duration(took)}" if isinstance(took, float) else "",
-        f"{status.attempt + 1} attempts" * bool(status.attempt),
-        f"exit code {status.exit_code}" * bool(status.exit_code),
     ]
+    if status.namespace:
+        facts.append(f"namespace {status.namespace}")
+    if status.created:
+        facts.append(f"submitted {status.created[:19].replace('T', ' ')} UTC")
+    if status.created and status.finished:
+        took = charts.seconds(status.finished) - charts.seconds(status.created)
+        facts.append(f"took {charts.duration(took)}")
+    if status.attempt:
+        facts.append(f"{status.attempt + 1} attempts")
+    if status.exit_code:
+        facts.append(f"exit code {status.exit_code}")
     state = tag("span", status.state, class_=f"state {status.state}")
     return tag("header", tag("h1", status.id, " ", state), tag("p", " · ".join(filter(None, facts))))
 
@@ -127,24 +136,23 @@ def _timeline(status: Status, digest: Digest) -> Content:
     hosts = {node.index: node.host for node in status.nodes}
     at_fault = {node for node, found in spans.items() if any(span.outcome == "failed" for span in found)}
     shown = sorted(sorted(spans, key=lambda node: (node not in at_fault, node))[:MAX_ROWS])
-    rows = {
-        ("launcher" if node < 0 else f"node {node}") + f" on {hosts.get(node)}" * bool(hosts.get(node)): spans[node]
-        for node in shown
-    }
+    rows = {_row_name(node, hosts.get(node)): spans[node] for node in shown}
     end = max(filter(None, (*times, digest.last_time, status.finished)), key=charts.seconds)
     present = {span.outcome for found in rows.values() for span in found}
     legend = [tag("span", words, class_=f"key {name}") for name, words in _OUTCOMES.items() if name in present]
     faults = {span.attempt: span.message for span in digest.spans if span.outcome in ("failed", "halted")}
+    hidden = len(spans) - len(shown)
+    remark = f"{hidden} more nodes are not drawn." if hidden else None
     return [
         charts.timeline(rows, status.created or min(times), end),
-        tag(
-            "p",
-            legend,
-            f"{len(spans) - len(shown)} more nodes are not drawn." * (len(spans) > len(shown)),
-            class_="legend",
-        ),
+        tag("p", legend, remark, class_="legend"),
         _pairs({f"Attempt {n}": mask(text.removeprefix("restarting: ")) for n, text in sorted(faults.items())}),
     ]
+
+
+def _row_name(node: int, host: str | None) -> str:
+    name = "launcher" if node < 0 else f"node {node}"
+    return f"{name} on {host}" if host else name
 
 
 def _metrics(series: list[Series]) -> Content:
@@ -156,7 +164,9 @@ def _metrics(series: list[Series]) -> Content:
         by_metric[one.metric].append(one)
     figures = []
     for metric, found in by_metric.items():
-        title = metric + f" ({charts.COLORS} of {len(found)} series)" * (len(found) > charts.COLORS)
+        title = metric
+        if len(found) > charts.COLORS:
+            title += f" ({charts.COLORS} of {len(found)} series)"
         figures.append(charts.line_chart(title, "step", [_curve(one) for one in found[: charts.COLORS]]))
     return tag("div", figures, class_="figures")
 

@@ -79,7 +79,9 @@ class MetricReader:
             self._unreadable[name] += 1
             return
         key = (name, line.rank, line.node)
-        points = (self._series.get(key) or self._series.setdefault(key, Series(*key))).points
+        if key not in self._series:
+            self._series[key] = Series(*key)
+        points = self._series[key].points
         step = number(found.groupdict().get("step"))
         if step is None or not math.isfinite(step):
             step = len(points) + 1

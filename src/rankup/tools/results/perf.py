@@ -88,6 +88,7 @@ class PerfReader:
     def feed(self, line: LogLine) -> None:
         """Take each node's first `performance:` line, and what else the columns need."""
         node, text = line.node or 0, line.text
+        # Each pattern is tried only on lines that hold a piece of its text, which is much the faster test.
         if line.event:
             if line.event["event"] in ("started", "restarting"):
                 for found_so_far in (self._figures, self._tables, self._durations):

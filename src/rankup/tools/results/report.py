@@ -33,7 +33,9 @@ class Results:
     @classmethod
     def read(cls, record: Record, status: Status, lines: Iterable[LogLine]) -> Results:
         """The figures in a run's output, which is read once."""
-        metrics, perf, warnings = MetricReader(record.metrics), PerfReader(), []
+        metrics = MetricReader(record.metrics)
+        perf = PerfReader()
+        warnings = []
         for line in lines:
             metrics.feed(line)
             perf.feed(line)
@@ -41,10 +43,18 @@ class Results:
                 warnings.append(Problem(f"figures may be missing: {line.text}", severity="warning"))
         warnings += metrics.warnings() + perf.warnings(record.nodes)
         if status.state != "succeeded":
-            state = f"is still {status.state}" if not status.done else status.state.replace("stop", "was stop")
-            warnings.append(Problem(f"{status.id} {state}, so these results are partial", severity="note"))
-        figures = metrics.series(), perf.performance(), perf.rows(record, status), perf.from_madengine
-        return cls(status.id, status.state, *figures, record.results, warnings)
+            message = f"{status.id} {_how_it_stands(status)}, so these results are partial"
+            warnings.append(Problem(message, severity="note"))
+        return cls(
+            id=status.id,
+            state=status.state,
+            series=metrics.series(),
+            performance=perf.performance(),
+            perf_rows=perf.rows(record, status),
+            from_madengine=perf.from_madengine,
+            remote_folder=record.results,
+            warnings=warnings,
+        )
 
     def to_json(self) -> dict[str, Any]:
         """What `--format json` prints. JSON has no NaN or infinity, so those are null."""
@@ -77,6 +87,12 @@ class Results:
     def add_to_perf_csv(self, path: str | Path) -> None:
         """Add the run to madengine's `perf.csv`, in place of any rows that it already has there."""
         sheets.append(Path(path), self.perf_rows, key="machine_name")
+
+
+def _how_it_stands(status: Status) -> str:
+    if not status.done:
+        return f"is still {status.state}"
+    return "was stopped" if status.state == "stopped" else status.state
 
 
 def _finite(values: dict[str, Any]) -> dict[str, Any]:
