@@ -94,7 +94,8 @@ def _is_job_file(keys: dict[str, Node | None], file_name: str, named: bool) -> b
         return False
     meant = [field for field in map(_field_meant, keys) if field]
     share = len(meant) / len(keys)
-    what_to_run, typical = _WHAT_TO_RUN.intersection(meant), _TYPICAL_FIELDS.intersection(meant)
+    what_to_run = _WHAT_TO_RUN.intersection(meant)
+    typical = _TYPICAL_FIELDS.intersection(meant)
     if any(fnmatch(file_name, pattern) for pattern in _JOB_FILE_NAMES):
         return share >= 0.5 and bool(what_to_run or typical)
     if share == 1 and "command" in meant:

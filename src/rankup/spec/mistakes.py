@@ -38,7 +38,8 @@ def explain(error: ValidationError, model: type[BaseModel]) -> list[Problem]:
         path = tuple(part for part in detail["loc"] if part != "[key]" and "[" not in str(part))
         kind, field = detail["type"], ".".join(map(str, path))
         if kind == "extra_forbidden":
-            message, hint = f"unknown field `{field}`", _suggest(str(path[-1]), _fields_at(model, path[:-1]))
+            message = f"unknown field `{field}`"
+            hint = _suggest(str(path[-1]), _fields_at(model, path[:-1]))
         elif kind == "value_error":
             said, _, hint = str(detail["ctx"]["error"]).rpartition("|")
             message, hint = (f"{field}: {said}", hint) if said else (f"{field}: {hint}", "")

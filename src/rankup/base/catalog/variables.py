@@ -265,8 +265,9 @@ def _network(name: str, value: str, fabric: str | None, machine: Machine | None)
 
 
 def _pinned(name: str, value: str, fabric: str | None) -> Verdict | None:
+    # Google's own profiles for TCPX and TCPXO pin both variables, so there it is no mistake.
     if name not in ("NCCL_ALGO", "NCCL_PROTO") or fabric in ("tcpx", "tcpxo") or not value or invalid(name, value):
-        return None  # Google's own NCCL profiles set these, so there they are no mistake
+        return None
     if fabric == "efa":
         cost = "switches the EFA plugin's tuner off and rules out faster choices"
     elif name == "NCCL_ALGO" and value.lower() in ("ring", "tree"):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
@@ -89,10 +90,17 @@ def _may_exceed_limits(text: str) -> bool:
     )
 
 
+@dataclass
+class _OpenCollection:
+    anchor: str | None
+    count_before: int
+    height: int = 0  # that of its tallest child so far
+
+
 def _check_limits(text: str, file: str | None) -> None:
     """Count on the event stream, because the C composer recurses and would crash on deep nesting."""
     anchors: dict[str | None, tuple[int, int]] = {}  # size and height
-    stack: list[list[Any]] = []  # anchor, count at the start, height
+    stack: list[_OpenCollection] = []
     count = 0
     for event in yaml.parse(text, _Loader):
         height = 0
@@ -102,17 +110,17 @@ def _check_limits(text: str, file: str | None) -> None:
             anchors[event.anchor] = (size, 0)
         elif isinstance(event, yaml.CollectionStartEvent):
             anchors[event.anchor] = (MAX_NODES + 1, 0)  # an alias to an open collection never ends
-            stack.append([event.anchor, count, 0])
+            stack.append(_OpenCollection(event.anchor, count))
             count += 1
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start, height = stack.pop()
-            height += 1
-            anchors[anchor] = (count - start, height)
+            closed = stack.pop()
+            height = closed.height + 1
+            anchors[closed.anchor] = (count - closed.count_before, height)
         elif isinstance(event, yaml.AliasEvent):
             size, height = anchors.get(event.anchor, (0, 0))
             count += size
         if height and stack:
-            stack[-1][2] = max(stack[-1][2], height)
+            stack[-1].height = max(stack[-1].height, height)
         line = event.start_mark.line + 1 if event.start_mark else None
         if count > MAX_NODES:
             message = f"with its aliases expanded it holds over {MAX_NODES:,} values"

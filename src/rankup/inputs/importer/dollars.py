@@ -71,7 +71,8 @@ def mark(manifest: Manifest) -> set[str]:
 
 
 def _scopes(container: Container, main: bool, given: set[str]) -> Iterator[tuple[int, _Scope]]:
-    names, unlisted = [setting.name for setting in container.env], any(container.at["envFrom"])
+    names = [setting.name for setting in container.env]
+    unlisted = any(container.at["envFrom"])
     for index, setting in enumerate(container.env):
         if setting.value:
             earlier, others = frozenset(names[:index]), frozenset(names) - {setting.name}

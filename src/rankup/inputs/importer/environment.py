@@ -145,8 +145,10 @@ def _reference(setting: Setting, entry: Value, gang: Gang, draft: ManifestDraft)
 
 def _from_operator(name: str, label: str, entry: Value, gang: Gang, draft: ManifestDraft) -> None:
     """A variable that read one of the operator's labels, which these pods no longer get."""
-    role, alone = gang.node, len([each for each in gang.workload.workers if each.replicas != 0]) == 1
-    key, one_job = label.partition("/")[2], alone and gang.nodes == count(role.owner["parallelism"].text or "1")
+    role = gang.node
+    alone = len([each for each in gang.workload.workers if each.replicas != 0]) == 1
+    key = label.partition("/")[2]
+    one_job = alone and gang.nodes == count(role.owner["parallelism"].text or "1")
     value = None
     if key in ("jobset-name", "job-name"):
         value = gang.workload.name or marks.RUN_ID

@@ -200,10 +200,12 @@ def _addresses(manifest: Manifest, workload: Workload, container: Container) -> 
         "volcano": f"{name}-{first}-0",
         "pods": re.escape(service or "\0"),
     }.get(workload.kind, f"{name}-0")
-    roles, number = "|".join(re.escape(role.name.lower()) for role in workload.roles), rf"(?:\d+|{_VARIABLE})"
+    roles = "|".join(re.escape(role.name.lower()) for role in workload.roles)
+    number = rf"(?:\d+|{_VARIABLE})"
     peer = (
         rf"{name}-{number}\.[a-z$\ufdd0]" if workload.kind in ("job", "statefulset") else f"{name}-(?:{roles})-{number}"
     )
     # The name does not count within a path, where it is only a folder that was named after the pod.
-    start, domain = r"(?:(?<=://)|(?<![\w./-]))", rf"(?:\.(?:[\w\ufdd0\ufdd1-]|{_VARIABLE})++)*"
+    start = r"(?:(?<=://)|(?<![\w./-]))"
+    domain = rf"(?:\.(?:[\w\ufdd0\ufdd1-]|{_VARIABLE})++)*"
     return re.compile(rf"{start}{host}{domain}(?![\w/-])"), re.compile(start + peer)

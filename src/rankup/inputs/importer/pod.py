@@ -208,7 +208,8 @@ def _retargeted(rules: Any, at: Value, gang: Gang, draft: ManifestDraft) -> Any:
     selector = rules.get("labelSelector")
     if not isinstance(selector, dict):
         return {key: _retargeted(value, at, gang, draft) for key, value in rules.items()}
-    labels, terms = selector.get("matchLabels") or {}, selector.get("matchExpressions") or []
+    labels = selector.get("matchLabels") or {}
+    terms = selector.get("matchExpressions") or []
     if not (isinstance(labels, dict) and isinstance(terms, list) and all(isinstance(it, dict) for it in terms)):
         return rules
     wanted = {key: [value] for key, value in labels.items()} | {str(it.get("key")): it.get("values") for it in terms}

@@ -183,7 +183,8 @@ def neighbours(manifest: Manifest, gang: Gang, draft: ManifestDraft) -> None:
     own = [workload.root, *(role.root for role in workload.roles), workload.runtime and workload.runtime.root]
     others = []
     for document in manifest.documents:
-        kind, name = document["kind"].text or "document", document["metadata"]["name"].text or ""
+        kind = document["kind"].text or "document"
+        name = document["metadata"]["name"].text or ""
         if any(document is each for each in own):
             continue
         if name == "etcd" or (kind == "Service" and document["spec"]["clusterIP"].text == "None"):

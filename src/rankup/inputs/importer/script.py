@@ -26,7 +26,7 @@ _IDLE = re.compile(
     r"sleep\b[^;&|]*|tail -f /dev/null|wait|true|exit( 0| \$\?)?|set( +[-+][euxvE]*(o +\w+)?)+|trap ['\"]exit.*"
 )
 _ON_FIRST_NODE = re.compile(
-    r"if\s[^\n;]{0,80}(RANK|INDEX)[^\n;]{0,80}(-eq|==?)\s*[\"']?0[\"']?\s*\]\]?\s*[;\n]\s*then\b"
+    r"if\s[^\n;]{0,80}(RANK|INDEX)[^\n;]{0,80}(-eq|==?)\s*[\"']?0[\"']?\s*\]\]?[^\S\n]*[;\n]\s*then\b"
 )
 _ASSIGNS = re.compile(r"(?:^|[\s;&(])(\w+)\+?=|\$\{(\w+):=|\bfor +(\w+) +in\b", re.MULTILINE)
 _USES = re.compile(r"\$\{?[#!]?([A-Za-z_]\w*)")

@@ -167,9 +167,11 @@ def _is_mapping_at(value: Value, offset: int) -> bool:
 
 def _template(text: str, offset: int) -> Hit:
     if _HELM.search(text):
-        message, hint = "this Helm template is not rendered", "run `helm template CHART | rankup lint -`"
+        message = "this Helm template is not rendered"
+        hint = "run `helm template CHART | rankup lint -`"
     elif text[offset:].lstrip().startswith("$"):
-        message, hint = "this template is not YAML until it is filled in", "run `envsubst < FILE | rankup lint -`"
+        message = "this template is not YAML until it is filled in"
+        hint = "run `envsubst < FILE | rankup lint -`"
     else:
         message = "this template is not rendered"
         hint = "render it and pipe it in; for a Helm chart, `helm template CHART | rankup lint -`"

@@ -92,7 +92,8 @@ def _comments(value: Value, start: int, end: int) -> list[str]:
     characters = list(value.source.text[start:end])
     for node in (value.key, *(_scalars(value.node) if value.node else ())):
         if node is not None:
-            first, last = max(node.start_mark.index - start, 0), min(node.end_mark.index, end) - start
+            first = max(node.start_mark.index - start, 0)
+            last = min(node.end_mark.index, end) - start
             characters[first:last] = ["\n" if each == "\n" else "x" for each in characters[first:last]]
     return re.findall(r"(?:^|(?<=\s))#.*", "".join(characters))
 

@@ -82,7 +82,7 @@ def _hits(source: Source, problems: Iterable[Problem]) -> Iterator[Hit]:
         is_advice = problem.severity == "note" or problem.code == NOT_FOR_RANKUP
         severity = "info" if is_advice else problem.severity
         at = _offset(source, problem.line, problem.column)
-        yield Hit(at, problem.message, problem.hint, None, severity, "invalid-job")
+        yield Hit(at, problem.message, problem.hint, severity=severity, rule="invalid-job")
 
 
 def _check(source: Source, draft: jobfile.Draft, root: Value, guessed_fabric: bool) -> Iterator[Hit]:

@@ -109,7 +109,8 @@ done"""
 
 
 def _command(program: Program, per_node: bool, after: list[str]) -> str | list[str]:
-    words, start = list(program.words), [_RUNNER] if per_node else []
+    words = list(program.words)
+    start = [_RUNNER] if per_node else []
     if not (per_node or after or program.args):
         return words
     if words[0].endswith(".sh"):
@@ -153,7 +154,8 @@ def _hooks(top: Section, key: str, within: str) -> list[str]:
     lines = []
     for item in top.items(key):
         entry = top.within(item)
-        path, args = item if item.kind == "string" else entry.text("path"), entry.text("args")
+        path = item if item.kind == "string" else entry.text("path")
+        args = entry.text("args")
         if path is None:
             top.draft.say(item, f"{item.name} names no script", 'write {"path": "scripts/x/prepare.sh"}', "error")
             continue

@@ -38,7 +38,8 @@ def read(
     Raises:
         InputError: with every mistake found.
     """
-    file, folder = "<stdin>" if str(path) == "-" else str(path), Path(path).parent
+    file = "<stdin>" if str(path) == "-" else str(path)
+    folder = Path(path).parent
     text = files.read(path).text if text is None else text
     if len(text) > source.MAX_CHARACTERS:
         raise InputError("it is over the limit of 4 MiB for a madengine file", "check the path", file=file)
@@ -68,7 +69,9 @@ def _convert(top: Section, chosen: Model | None, command: Sequence[str] | None, 
     draft = top.draft
     # The model is kept apart from `top`, whose unread keys draw warnings: a model has many that mean nothing here.
     model = Section(chosen.entry if chosen else None, draft)
-    k8s, distributed, context = _target(top), top.section("distributed"), top.section("context")
+    k8s = _target(top)
+    distributed = top.section("distributed")
+    context = top.section("context")
     shape = read_shape(top, k8s, distributed, model)
     pod.read_pod(k8s, shape)
     variables = [context.section("env_vars"), top.section("env_vars"), *pod.read_tools(top, k8s)]
@@ -98,7 +101,9 @@ def _convert(top: Section, chosen: Model | None, command: Sequence[str] | None, 
 
 def _target(top: Section) -> Section:
     """The Kubernetes block, under either of its names."""
-    k8s, alias, slurm = top.get("k8s", "object"), top.get("kubernetes", "object"), top.get("slurm")
+    k8s = top.get("k8s", "object")
+    alias = top.get("kubernetes", "object")
+    slurm = top.get("slurm")
     named = [value for key in ("deploy", "target") if (value := top.get(key))]
     if other := slurm or next((value for value in named if value.text.lower() == "slurm"), None):
         hint = "for Kubernetes, replace the slurm block with a k8s block"

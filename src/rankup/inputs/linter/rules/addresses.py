@@ -157,7 +157,7 @@ def unresolvable_master(subject: Subject) -> Iterator[Hit]:
     for role, host, at in masters(subject) if subject.multi_node else ():
         if host in ("localhost", "127.0.0.1", "0.0.0.0"):
             if (role.main.number(torchrun_value(role.main, "nnodes")) or 0) > 1 and (role.replicas or 0) > 1:
-                yield Hit(at, f"{host} is each pod itself, so the pods never meet", "name pod 0", None, "warning")
+                yield Hit(at, f"{host} is each pod itself, so the pods never meet", "name pod 0", severity="warning")
         elif why := _why_unresolvable(subject, role, host):
             yield Hit(at, f"other pods cannot resolve {host}, so the rendezvous times out: {why[0]}", why[1])
 
@@ -177,7 +177,7 @@ def ambiguous_master(subject: Subject) -> Iterator[Hit]:
         own = name in (role.spec["subdomain"].text, subject.workload.spec["serviceName"].text)
         if (role.replicas or 0) > 1 and (_selects(service, subject, role) if service else own):
             message = f"Service {name} covers all {role.replicas} pods, so ranks dial different masters"
-            yield Hit(at, message, f"name one pod, such as POD-0.{name}", None, None if service else "warning")
+            yield Hit(at, message, f"name one pod, such as POD-0.{name}", severity=None if service else "warning")
 
 
 @rule("invalid-rank", "error")
@@ -291,7 +291,7 @@ def fixed_namespace(subject: Subject) -> Iterator[Hit]:
             message = f"this name works only in namespace {found[2]}"
             if elsewhere:
                 message += f", and the pods are in {own}"
-            yield Hit(setting.word, message, f"write {found[1]}", None, None if elsewhere else "info")
+            yield Hit(setting.word, message, f"write {found[1]}", severity=None if elsewhere else "info")
 
 
 @rule("overridden-by-operator", "warning")
@@ -310,9 +310,9 @@ def overridden_by_operator(subject: Subject) -> Iterator[Hit]:
         if subject.kind == "mpijob" and at and workload.version == "v2beta1":
             real = role.owner["restartPolicy"].text or ("OnFailure" if role.launcher else "Never")
             message = f"the operator overwrites this with the role's restartPolicy, {real}"
-            yield Hit(at, message, "set it beside `replicas`", None, "info" if at.text == real else None)
+            yield Hit(at, message, "set it beside `replicas`", severity="info" if at.text == real else None)
         if role.owner["completionMode"].text == "Indexed" and (at := role.spec["hostname"]):
-            yield Hit(at, "an Indexed Job overwrites this with JOB-INDEX", "remove it", None, "info")
+            yield Hit(at, "an Indexed Job overwrites this with JOB-INDEX", "remove it", severity="info")
         if subject.kind != "pytorchjob" or role.name != "Master":
             continue
         ports = list(role.main.at["ports"])
@@ -321,7 +321,7 @@ def overridden_by_operator(subject: Subject) -> Iterator[Hit]:
             places += [each.word for each in role.main.env if each.name == "MASTER_PORT" and each.text != "23456"]
             for place in places:
                 message = "the operator ignores this port, and uses 23456"
-                yield Hit(place, message, "declare a port called `pytorchjob-port`", None, "info")
+                yield Hit(place, message, "declare a port called `pytorchjob-port`", severity="info")
 
 
 @rule("host-port-clash", "warning")

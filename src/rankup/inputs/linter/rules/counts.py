@@ -160,11 +160,11 @@ def too_few_gpus(subject: Subject) -> Iterator[Hit]:
                 and not launch
             ):
                 message = f"one process is started for {gpus} GPUs; the rest idle unless it starts its own"
-                yield Hit(main.argv[0], message, "start it with torchrun", None, "info", "idle-gpus")
+                yield Hit(main.argv[0], message, "start it with torchrun", severity="info", rule="idle-gpus")
         elif use.count > gpus:
             sure = use.sure and not main.privileged and "gloo" not in main.text
             message = f"{use.count} processes share {plural(gpus, 'GPU')} in each pod, so ranks crash"
-            yield Hit(use.at, message, "make the two numbers equal", None, None if sure else "warning")
+            yield Hit(use.at, message, "make the two numbers equal", severity=None if sure else "warning")
         elif use.count < gpus:
             message = f"each pod holds {gpus} GPUs and uses {use.count}, so the rest are paid for and idle"
             yield Hit(use.at, message, "make the two numbers equal", rule="idle-gpus")
@@ -175,15 +175,16 @@ def _idle_pods(subject: Subject) -> Iterator[Hit]:
     workload, launcher = subject.workload, subject.workload.launcher
     if launcher and workload.version == "v2beta1" and launcher not in workload.workers and launcher.main.accelerator:
         message = "the launcher runs no rank, so its GPUs are paid for and idle"
-        yield Hit(launcher.main.accelerator, message, "remove them", None, "warning", "idle-gpus")
+        yield Hit(launcher.main.accelerator, message, "remove them", severity="warning", rule="idle-gpus")
     if subject.mpi and subject.open_mpi and _uses_operator_hosts(subject):
         container, launch = subject.mpi
         at, nodes = launch.value("np"), workload.nodes
         mapped = launch.option("npernode") or container.resolve(launch.value("map-by")) not in (None, "slot")
-        ranks, each = container.number(at), _per_node(container, launch) if mapped else workload.slots
+        ranks = container.number(at)
+        each = _per_node(container, launch) if mapped else workload.slots
         if at and ranks and each and nodes and ranks <= each * (nodes - 1) and workload.workers[-1].main.gpus:
             message = f"{ranks} ranks fill only {-(-ranks // each)} of the {nodes} workers, and the rest idle"
-            yield Hit(at, message, f"use -np {each * nodes}, or fewer workers", None, "warning", "idle-gpus")
+            yield Hit(at, message, f"use -np {each * nodes}, or fewer workers", severity="warning", rule="idle-gpus")
 
 
 def _torchrun_pods(subject: Subject) -> int | None:
@@ -214,9 +215,10 @@ def node_count_mismatch(subject: Subject) -> Iterator[Hit]:
             and subject.kind not in ("pods", "runtime")
         ):
             message = f"the program is told of {told[0]} nodes, but {subject.workload.nodes} pods run it"
-            yield Hit(told[1], message, "make the two numbers equal", None, "warning")
+            yield Hit(told[1], message, "make the two numbers equal", severity="warning")
         yield from _world_size(subject, main)
-        at_once, total = owner["parallelism"].integer if owner["parallelism"] else 1, owner["completions"].integer
+        at_once = owner["parallelism"].integer if owner["parallelism"] else 1
+        total = owner["completions"].integer
         joined = torchrun_value(main, "nnodes") if torchrun_of(main) else main.defined("MASTER_ADDR")
         if (
             at_once
@@ -235,7 +237,7 @@ def _world_size(subject: Subject, main: Container) -> Iterator[Hit]:
     size = main.number(at)
     if at and size and nodes and size % nodes and not main.launch and subject.kind in ("job", "statefulset", "jobset"):
         message = f"WORLD_SIZE is {size}, which {nodes} equal pods cannot add up to, so the ranks hang or fail"
-        yield Hit(at, message, "set it to pods times processes per pod", None, "warning")
+        yield Hit(at, message, "set it to pods times processes per pod", severity="warning")
 
 
 def _nnodes(subject: Subject, role: Role, flag: Word, pods: int | None) -> Iterator[Hit]:
@@ -254,8 +256,7 @@ def _nnodes(subject: Subject, role: Role, flag: Word, pods: int | None) -> Itera
                 flag,
                 message,
                 "make the two numbers equal",
-                None,
-                None if alone and not spec["elasticPolicy"] else "warning",
+                severity=None if alone and not spec["elasticPolicy"] else "warning",
             )
     elif pods and most and 1 < most < pods:
         message = f"torchrun takes {most} nodes, but {pods} pods run it, so the others fail or sit idle"
@@ -263,12 +264,11 @@ def _nnodes(subject: Subject, role: Role, flag: Word, pods: int | None) -> Itera
             flag,
             message,
             "make the two numbers equal",
-            None,
-            None if alone and not is_dynamic(main) and subject.kind != "jobset" else "warning",
+            severity=None if alone and not is_dynamic(main) and subject.kind != "jobset" else "warning",
         )
     elif least == 1 and colon and most != 1 and pods != 1:
         message = f"--nnodes={flag.text} lets training begin on one node, and restart as each other joins"
-        yield Hit(flag, message, "raise the lower bound", None, "warning")
+        yield Hit(flag, message, "raise the lower bound", severity="warning")
     elif "WORLD_SIZE" in text and (spec["nprocPerNode"].integer or 1) > 1:
         message = "with nprocPerNode set, WORLD_SIZE counts processes, so torchrun waits for too many nodes"
         yield Hit(flag, message, "leave --nnodes out: the operator sets it")
@@ -281,10 +281,10 @@ def _nnodes(subject: Subject, role: Role, flag: Word, pods: int | None) -> Itera
         and not main.at["envFrom"]
     ):
         message = f"the pod count is fixed at {pods}, so the job hangs for any other value of {text}"
-        yield Hit(flag, message, f"use {text} for the pod count too", None, "warning")
+        yield Hit(flag, message, f"use {text} for the pod count too", severity="warning")
     elif not colon and spec["elasticPolicy"]["metrics"]:
         message = "the autoscaler adds pods that this fixed --nnodes never lets join"
-        yield Hit(flag, message, "leave --nnodes out, or remove `elasticPolicy.metrics`", None, "warning")
+        yield Hit(flag, message, "leave --nnodes out, or remove `elasticPolicy.metrics`", severity="warning")
 
 
 @rule("no-rendezvous", "error")
@@ -309,7 +309,7 @@ def no_rendezvous(subject: Subject) -> Iterator[Hit]:
             if subject.kind != "pods":
                 message = f"each of the {pods} pods trains alone, while the job looks healthy"
                 yield Hit(
-                    launch.word, message, "give torchrun --nnodes, --node-rank and --master-addr", None, "warning"
+                    launch.word, message, "give torchrun --nnodes, --node-rank and --master-addr", severity="warning"
                 )
         elif supplied and (led or subject.kind != "pytorchjob"):
             continue

@@ -78,8 +78,10 @@ def too_little_memory(subject: Subject) -> Iterator[Hit]:
     """
     for role in subject.workload.workers:
         main, mount = role.main, _shm(role)
-        limit, request = main.resources["limits"]["memory"], main.resources["requests"]["memory"]
-        gpus, size = (main.gpus or 0) if has_gpus(main) else 0, amount(limit)
+        limit = main.resources["limits"]["memory"]
+        request = main.resources["requests"]["memory"]
+        gpus = (main.gpus or 0) if has_gpus(main) else 0
+        size = amount(limit)
         if size and (limit.text or "").endswith("m"):
             yield Hit(limit, f"{limit.text} is thousandths of a byte, so the container cannot start", "write Mi")
         elif size and gpus > 1 and size < gpus * 2 * _GIB:
@@ -94,7 +96,7 @@ def too_little_memory(subject: Subject) -> Iterator[Hit]:
             and size < gpus * _GIB / 2
         ):
             message = f"{at.text} of /dev/shm is little for {gpus} ranks and their data loaders"
-            yield Hit(at, message, f"allow at least {gpus}Gi", None, None if size < _GIB else "info")
+            yield Hit(at, message, f"allow at least {gpus}Gi", severity=None if size < _GIB else "info")
 
 
 def _may_reach_nics(role: Role) -> bool:
@@ -141,12 +143,11 @@ def missing_fabric_device(subject: Subject) -> Iterator[Hit]:
                 at,
                 f"FI_PROVIDER=efa, but the pod asks for no EFA device, {cost}",
                 f"add {EFA} to the limits",
-                None,
-                None if sure else "warning",
+                severity=None if sure else "warning",
             )
         elif any("tcpgpudmarxd" in each.image for each in (*role.init_containers, *role.containers)):
             message = f"the pod has GPUDirect's sidecar but none of the GPU NICs' networks, {cost}"
-            yield Hit(gpu, message, f"add the annotation {GKE_INTERFACES}", None, None if sure else "warning")
+            yield Hit(gpu, message, f"add the annotation {GKE_INTERFACES}", severity=None if sure else "warning")
         elif machine and machine.fabric in ("efa", "infiniband", "roce", "gib") and role.main.gpus == machine.gpus:
             hint = f"add `{EFA}: {machine.nics}` to the limits" if machine.fabric == "efa" else "ask for its NICs"
             message = f"{machine.name} has {machine.fabric}, but the pod asks for none of it, {cost}"
@@ -154,12 +155,11 @@ def missing_fabric_device(subject: Subject) -> Iterator[Hit]:
                 gpu,
                 message,
                 hint,
-                None,
-                None if sure and machine.fabric == "efa" and machine.gpudirect_rdma else "warning",
+                severity=None if sure and machine.fabric == "efa" and machine.gpudirect_rdma else "warning",
             )
         elif setting := efa or (verbs if subject.value("NCCL_IB_DISABLE") != "1" and subject.fabric is None else None):
             message = f"{setting.name} tunes a fast fabric, but the pod asks for no such device, {cost}"
-            yield Hit(setting.word, message, "add the NIC's resource to the limits", None, "warning")
+            yield Hit(setting.word, message, "add the NIC's resource to the limits", severity="warning")
 
 
 @rule("partial-fabric", "error")
@@ -177,7 +177,7 @@ def partial_fabric(subject: Subject) -> Iterator[Hit]:
         verbs = [path for path in _host_paths(role) if re.search(r"/uverbs\d+$", path.text or "")]
         if len(verbs) == 1 and (main.gpus or 0) >= 8 and not main.privileged and not main.nics:
             message = f"one NIC serves {main.gpus} GPUs; a node with more loses most of its bandwidth"
-            yield Hit(verbs[0], message, "request the NICs as a resource", None, "warning")
+            yield Hit(verbs[0], message, "request the NICs as a resource", severity="warning")
         if not (machine and machine.nics and main.gpus == machine.gpus):
             continue
         if machine.fabric == "efa" and at.integer and at.integer < machine.nics:
@@ -214,7 +214,7 @@ def exceeds_machine(subject: Subject) -> Iterator[Hit]:
                     size = f"{most}Gi" if unit > 1 else most
                     has = f"{machine.name} has {size} of {at.name}"
                     message = f"{has}, so a pod that asks for {at.text} stays pending"
-                    yield Hit(at, message, "ask for less, or select another machine", None, severity)
+                    yield Hit(at, message, "ask for less, or select another machine", severity=severity)
 
 
 @rule("efa-without-hugepages", "info")

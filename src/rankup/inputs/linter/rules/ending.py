@@ -164,10 +164,8 @@ def never_completes(subject: Subject) -> Iterator[Hit]:
         return
     if subject.kind == "volcano":
         policies = [*spec["policies"], *(each for role in workload.roles for each in role.owner["policies"])]
-        ends, hint = (
-            spec["minSuccess"] or any(each["action"].text == "CompleteJob" for each in policies),
-            "add a TaskCompleted -> CompleteJob policy to the launcher",
-        )
+        ends = spec["minSuccess"] or any(each["action"].text == "CompleteJob" for each in policies)
+        hint = "add a TaskCompleted -> CompleteJob policy to the launcher"
     else:
         ends = (
             subject.kind not in ("jobset", "runtime")

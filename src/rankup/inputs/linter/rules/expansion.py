@@ -80,14 +80,14 @@ def _in_env(subject: Subject, container: Container, name: str, word: Word, earli
             yield Hit(word, message, "write $(NAME)", _parenthesise(word))
         else:
             severity = "warning" if set(sure) <= {"HOME", "PWD"} else None  # envsubst may be meant to fill these
-            yield Hit(word, message, "set it in the shell that starts each rank", None, severity)
+            yield Hit(word, message, "set it in the shell that starts each rank", severity=severity)
     elif not container.at["envFrom"]:
         for other in filter(None, _KUBERNETES.findall(word.text)):
             if other not in earlier and "_SERVICE_" not in other and subject.kind != "trainjob":
                 later = other != name and any(each.name == other for each in container.env)
                 message = f"$({other}) stays as text in {name}: only earlier entries of this list expand"
                 hint = f"move {other} above it" if later else "use it in `command`, or set it in a shell"
-                yield Hit(word, message, hint, None, None if later or is_run_time(other) else "warning")
+                yield Hit(word, message, hint, severity=None if later or is_run_time(other) else "warning")
 
 
 def _in_argument(container: Container, word: Word) -> Iterator[Hit]:

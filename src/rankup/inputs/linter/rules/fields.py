@@ -195,7 +195,7 @@ class _Walk:
             if kind[0] != "[" and re.fullmatch(r"\[\[ *\w+ *\]\]|\{\w+\}", written):  # YAML reads these as collections
                 message = f"{written} is waiting to be filled in, and the object is refused until it is"
                 self.hits.append(
-                    Hit(value, message, "put the real value here", None, "warning", "unfilled-placeholder")
+                    Hit(value, message, "put the real value here", severity="warning", rule="unfilled-placeholder")
                 )
             else:
                 self.mistyped(value, kind)
@@ -290,7 +290,7 @@ class _Walk:
             return Hit(entry, f"there is no field `{name}` here, {cost}", f"did you mean `{meant}`?", fix)
         known = any(name in row for row in self.types.values())
         hint = "remove it" if known else "remove it, unless your cluster is newer than rankup and has it"
-        return Hit(entry, f"there is no field `{name}` here, {cost}", hint, None, None if known else "warning")
+        return Hit(entry, f"there is no field `{name}` here, {cost}", hint, severity=None if known else "warning")
 
     def home(self, name: str) -> str | None:
         """The nearest place that has such a field, in words."""

@@ -81,7 +81,7 @@ def unfilled_placeholder(subject: Subject) -> Iterator[Hit]:
             yield Hit(value, message, f"write ${found[0]}", fix)
         elif found := found or _UNFILLED.search(text) or _SAMPLE.search(text):
             message = f"{found[0]} is waiting to be filled in, and no pod starts until it is"
-            yield Hit(value, message, "put the real value here", None, "warning")
+            yield Hit(value, message, "put the real value here", severity="warning")
 
 
 @rule("invalid-image", "error")
@@ -105,7 +105,7 @@ def invalid_image(subject: Subject) -> Iterator[Hit]:
             yield Hit(at, message, hint, fix if _IMAGE.fullmatch(meant) else None, None if sure else "warning")
         elif not container.image and container.name and subject.kind not in ("runtime", "trainjob"):
             message = f"container {container.name} has no image, so no pod is made"
-            yield Hit(container.at, message, "add `image`, unless this file is a patch", None, "warning")
+            yield Hit(container.at, message, "add `image`, unless this file is a patch", severity="warning")
 
 
 @rule("invalid-name", "error")
@@ -218,7 +218,7 @@ def undeclared_volume(subject: Subject) -> Iterator[Hit]:
                 if not mount.volume and _literal(mount.at["name"]) and mount.name not in added:
                     message = f"no volume is called {mount.name}, so no pod is made"
                     severity = "warning" if subject.kind == "runtime" else None  # a TrainJob can add it
-                    yield Hit(mount.at["name"], message, "declare it under `volumes`", None, severity)
+                    yield Hit(mount.at["name"], message, "declare it under `volumes`", severity=severity)
 
 
 @rule("invalid-restart-policy", "error")
@@ -279,5 +279,8 @@ def refused_by_operator(subject: Subject) -> Iterator[Hit]:
         at = metric["resource"]["name"]
         if _literal(at) not in (None, "cpu", "memory"):
             yield Hit(
-                at, f"the autoscaler has no metric {at.text!r}, so it never acts", "use cpu or memory", None, "warning"
+                at,
+                f"the autoscaler has no metric {at.text!r}, so it never acts",
+                "use cpu or memory",
+                severity="warning",
             )

@@ -30,8 +30,11 @@ def broken_gang(subject: Subject) -> Iterator[Hit]:
     Bad: {minAvailable: 3, tasks: [{replicas: 10}]}
     Good: {minAvailable: 10, tasks: [{replicas: 10}]}
     """
-    workload, spec, cost = subject.workload, subject.workload.spec, "so part of the job can hold GPUs and wait for ever"
-    at, nodes = spec["minAvailable"] or spec["runPolicy"]["schedulingPolicy"]["minAvailable"], workload.nodes
+    workload = subject.workload
+    spec = subject.workload.spec
+    cost = "so part of the job can hold GPUs and wait for ever"
+    at = spec["minAvailable"] or spec["runPolicy"]["schedulingPolicy"]["minAvailable"]
+    nodes = workload.nodes
     if at.integer is not None and nodes and at.integer < nodes and not spec["elasticPolicy"]:
         yield Hit(at, f"{at.integer} of {nodes} pods are enough to start, {cost}", f"set it to at least {nodes}")
     for role in subject.roles if subject.multi_node else ():

@@ -152,7 +152,8 @@ def _judge(subject: Subject, container: Container, setting: Setting) -> Iterator
         severity = "warning"
     fix = _repair(container, setting, verdict)
     if verdict.name and variables.harmful(verdict.name, value or "", subject.fabric, subject.machine):
-        hint, fix = f"remove it: {verdict.name}, which was meant, does harm here", _removal(container, setting)
+        hint = f"remove it: {verdict.name}, which was meant, does harm here"
+        fix = _removal(container, setting)
     yield Hit(setting.word, verdict.message, hint, fix, severity, verdict.rule)
 
 
@@ -245,4 +246,6 @@ def secret_in_manifest(subject: Subject) -> Iterator[Hit]:
             text = setting.text or ""
             if is_plain_secret(setting.name, text) and not text.startswith("$("):
                 message = f"{setting.name} is a plain value, which anyone who may list pods can read"
-                yield Hit(setting.word, message, "use `valueFrom.secretKeyRef`", None, "info" if "$" in text else None)
+                yield Hit(
+                    setting.word, message, "use `valueFrom.secretKeyRef`", severity="info" if "$" in text else None
+                )

@@ -65,7 +65,7 @@ def launcher_does_not_wait(subject: Subject) -> Iterator[Hit]:
         once = subject.workload.spec["runPolicy"]["backoffLimit"].integer == 0
         message = "mpirun starts before the workers are up, and " + ("has no retry" if once else "relies on retries")
         hint = "wait for ssh to each host first, or set `launcherCreationPolicy: WaitForWorkersReady`"
-        yield Hit(role.main.launch.word, message, hint, None, None if once else "info")
+        yield Hit(role.main.launch.word, message, hint, severity=None if once else "info")
 
 
 @rule("unbounded-wait", "warning")
