@@ -110,7 +110,7 @@ class Draft:
         try:
             job = Job(**fields)
         except SpecError as error:
-            problems += [new for new in error.problems if not any(_overlap(new.path, old.path) for old in problems)]
+            problems += _elsewhere(error.problems, problems)
         if problems:
             raise SpecError.of(sorted(locate(problems, self.positions), key=lambda problem: problem.line or 0))
         return job.read_from(self.folder, self.positions, self.notes)
@@ -161,8 +161,15 @@ def _position(node: Node, file: str) -> Position:
     return file, yamlio.line_of(node), node.start_mark.column + 1
 
 
-def _overlap(one: FieldPath, other: FieldPath) -> bool:
-    return one[: len(other)] == other[: len(one)]
+def _elsewhere(new: Iterable[Problem], known: list[Problem]) -> list[Problem]:
+    """The new problems that lie neither within nor around the field of a known one, which would explain them."""
+    faulty = {problem.path for problem in known}
+    around_faulty = {outer for path in faulty for outer in _prefixes(path)}
+    return [each for each in new if each.path not in around_faulty and faulty.isdisjoint(_prefixes(each.path))]
+
+
+def _prefixes(path: FieldPath) -> list[FieldPath]:
+    return [path[:size] for size in range(len(path) + 1)]
 
 
 def _long_form(path: FieldPath, short: Any) -> dict[str, Any]:

@@ -153,8 +153,7 @@ def _put_setup(
 ) -> None:
     launchers = {each.text for each in kept if each.at.node is not _script_node(gang.main)}
     kept = [each for each in kept if each.at.node is not _script_node(gang.main) or each.text not in launchers]
-    while kept and script.as_field(kept[0], draft):
-        del kept[0]
+    kept = script.take_fields(kept, draft)
     lines = [statement.text for statement in kept]
     if start.folder and start.folder.startswith("/") and not lines:
         draft.put("workdir", start.folder, start.program[0])

@@ -7,8 +7,8 @@ an unset variable in a pod is silently empty.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
@@ -31,11 +31,18 @@ class _Scope:
     """Where a text stands: `script`, `argument`, `code` (an argument after -c), `value` or `field`."""
 
     place: str = "field"
-    entries: frozenset[str] = frozenset()  # what `$(NAME)` can see
-    local: frozenset[str] = frozenset()  # what the container or its script defines
+    env: Mapping[str, int] = field(default_factory=dict)  # the container's variables, each with its first index
+    entries_above: int = 0  # `$(NAME)` sees only this many of them
+    assigned: frozenset[str] = frozenset()  # the variables that the script sets
     name: str = ""  # the variable whose value this is
     unlisted: bool = False  # whether `envFrom` gives `$(NAME)` more to see
     main: bool = False  # other containers are carried as they are, so Kubernetes still reads their `$`
+
+    def sees_entry(self, name: str) -> bool:
+        return name in self.env and self.env[name] < self.entries_above
+
+    def defines(self, name: str) -> bool:
+        return name in self.assigned or (name in self.env and name != self.name)
 
 
 def mark(manifest: Manifest) -> set[str]:
@@ -71,12 +78,13 @@ def mark(manifest: Manifest) -> set[str]:
 
 
 def _scopes(container: Container, main: bool, given: set[str]) -> Iterator[tuple[int, _Scope]]:
-    names = [setting.name for setting in container.env]
-    unlisted = any(container.at["envFrom"])
+    env: dict[str, int] = {}
+    for index, setting in enumerate(container.env):
+        env.setdefault(setting.name, index)
+    whole = _Scope(env=env, entries_above=len(container.env), unlisted=any(container.at["envFrom"]), main=main)
     for index, setting in enumerate(container.env):
         if setting.value:
-            earlier, others = frozenset(names[:index]), frozenset(names) - {setting.name}
-            yield id(setting.value.at.node), _Scope("value", earlier, others, setting.name, unlisted, main)
+            yield id(setting.value.at.node), replace(whole, place="value", entries_above=index, name=setting.name)
     script, previous = shell.script_word(container.argv), ""
     for word in container.argv:
         if word is script:
@@ -85,8 +93,11 @@ def _scopes(container: Container, main: bool, given: set[str]) -> Iterator[tuple
             place = "code"
         else:
             place = "argument"
-        assigned = {a or b for a, b in _ASSIGNED.findall(word.text)} | given if place != "argument" else set()
-        yield id(word.at.node), _Scope(place, frozenset(names), frozenset({*names, *assigned}), "", unlisted, main)
+        scope = replace(whole, place=place)
+        if place != "argument":
+            assigned = {name or looped for name, looped in _ASSIGNED.findall(word.text)}
+            scope = replace(scope, assigned=frozenset(assigned | given))
+        yield id(word.at.node), scope
         previous = word.text
 
 
@@ -94,7 +105,7 @@ def _marked(text: str, scope: _Scope, certain: frozenset[str], secrets: set[str]
     def in_pod(name: str, found: re.Match[str]) -> str:
         return marks.in_script(text, found.start(), name) if scope.place == "script" else marks.pod(name)
 
-    def replace(found: re.Match[str]) -> str:
+    def marked(found: re.Match[str]) -> str:
         name = found["braced"] or found["bare"]
         if name == "DOLLAR" and certain:
             return "$"
@@ -110,11 +121,11 @@ def _marked(text: str, scope: _Scope, certain: frozenset[str], secrets: set[str]
         if not scope.main:
             return found[0]
         entry = found["entry"]
-        if entry in scope.entries or (entry and (_INJECTED.fullmatch(entry) or (scope.unlisted and entry.isupper()))):
+        if entry and (scope.sees_entry(entry) or _INJECTED.fullmatch(entry) or (scope.unlisted and entry.isupper())):
             return in_pod(entry, found)
         return "$" if found[0] == "$$" else found[0]
 
-    return _DOLLAR.sub(replace, text)
+    return _DOLLAR.sub(marked, text)
 
 
 def _is_callers(name: str, scope: _Scope, certain: frozenset[str], whole: bool) -> bool:
@@ -126,7 +137,7 @@ def _is_callers(name: str, scope: _Scope, certain: frozenset[str], whole: bool) 
         return False
     if name in certain:
         return True
-    if name in scope.local or not fits or _OWN.fullmatch(name):
+    if scope.defines(name) or not fits or _OWN.fullmatch(name):
         return False
     # Outside a template, only where nothing in the pod could have expanded it.
     return bool(certain) or scope.place == "argument" or (whole and scope.place == "value")

@@ -77,12 +77,12 @@ def put(name: str, value: str, at: Place, draft: ManifestDraft) -> None:
 
 def literal(name: str, value: Word, gang: Gang, draft: ManifestDraft) -> str:
     """A value that no shell read, in the job file's form. A `$PATH` that was meant to expand now does."""
-    defined = {setting.name for setting in gang.main.env + gang.starter.env} - {name}
     meant, kept = list[str](), list[str]()
 
     def dollar(found: re.Match[str]) -> str:
         used = found[1] or found[2] or ""
-        if placeholders.is_run_time(used) or used in (*defined, *ON_EVERY_NODE, *ON_EVERY_RANK):
+        is_defined = used != name and (used in gang.main.env_names or used in gang.starter.env_names)
+        if is_defined or placeholders.is_run_time(used) or used in (*ON_EVERY_NODE, *ON_EVERY_RANK):
             meant.append(found[0])
             return found[0]
         kept.append(used)
@@ -204,14 +204,14 @@ def drop(name: str, draft: ManifestDraft) -> None:
 def _order(env: dict[str, object]) -> None:
     """Move a variable behind those that it uses, which a job file expands from the top down."""
     for _ in range(min(len(env), 20)):
-        names = list(env)
-        early = [
-            name
-            for index, name in enumerate(names)
-            if isinstance(value := env[name], str)
-            and any("$" in str(env[used]) for used in set(placeholders.references(value)) & {*names[index + 1 :]})
-        ]
+        later: set[str] = set()  # the variables further down that themselves need expanding
+        early: list[str] = []
+        for name, value in reversed(env.items()):
+            if isinstance(value, str) and later.intersection(placeholders.references(value)):
+                early.append(name)
+            if "$" in str(value):
+                later.add(name)
         if not early:
             return
-        for name in early:
+        for name in reversed(early):
             env[name] = env.pop(name)

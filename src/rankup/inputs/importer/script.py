@@ -7,7 +7,7 @@ work, and would fail or hang under it. Everything else that ran before the launc
 from __future__ import annotations
 
 import re
-from collections import deque
+from collections import defaultdict, deque
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -56,15 +56,17 @@ class Unsplittable(Exception):
 class Statement:
     text: str
     at: Value
+    start: int = 0  # where it starts in its script; in the scalar `at` it stands there or further on
 
-    @property
+    @cached_property
     def place(self) -> Word:
         first = self.text.split("\n")[0]
-        return Word(first, first, self.at, max(0, (self.at.text or "").find(self.text)), True)
+        offset = max(0, (self.at.text or "").find(self.text, self.start))
+        return Word(first, first, self.at, offset, shell=True)
 
     @cached_property
     def commands(self) -> list[Command]:
-        return shell.parse(Word(self.text, self.text, self.at, self.place.offset, True))
+        return shell.parse(Word(self.text, self.text, self.at, self.place.offset, shell=True))
 
     @cached_property
     def programs(self) -> set[str]:
@@ -95,7 +97,7 @@ def uses(text: str) -> set[str]:
 
 
 def whole(script: Word) -> list[Statement]:
-    return [Statement(script.text[start:end], script.at) for start, end in statements(script.text)]
+    return [Statement(script.text[start:end], script.at, start) for start, end in statements(script.text)]
 
 
 def around(launch: Launch, draft: ManifestDraft, mpi: bool) -> tuple[list[Statement], list[Statement]]:
@@ -108,11 +110,11 @@ def around(launch: Launch, draft: ManifestDraft, mpi: bool) -> tuple[list[Statem
         start, end = spans.popleft()
         branch = _ON_FIRST_NODE.match(text, start) if mpi else None
         if end <= command.start:
-            before.append(Statement(text[start:end], at))
+            before.append(Statement(text[start:end], at, start))
         elif start > command.start:
-            after.append(Statement(text[start:end], at))
+            after.append(Statement(text[start:end], at, start))
         elif branch and (inner := statements(text, branch.end())) and command.start < inner[-1][1]:
-            place = Statement(text[start:end], at).place
+            place = Statement(text[start:end], at, start).place
             draft.note(place, "this `if` is left out with its other branch: rankup starts mpirun on one node")
             spans.extendleft(reversed(inner))
             entered = True
@@ -125,8 +127,8 @@ def around(launch: Launch, draft: ManifestDraft, mpi: bool) -> tuple[list[Statem
             if (command.conditional and not entered) or command.loop or (head and not _is_chain(head)):
                 raise Unsplittable("it runs inside a condition, a loop or a function")
             if head:
-                before.append(Statement(head.removesuffix("&&").rstrip(), at))
-            _check_tail(launch, Statement(text[command.end : end], at), draft)
+                before.append(Statement(head.removesuffix("&&").rstrip(), at, start))
+            _check_tail(launch, Statement(text[command.end : end], at, command.end), draft)
     return before, after
 
 
@@ -214,7 +216,7 @@ def _apart(statement: Statement, mpi: bool) -> list[Statement]:
     """An `&&` chain or an `export` that holds wiring, in pieces, so that the rest of it is not left out too."""
     if not (_wires(statement, mpi) or statement.assigns & _OURS) or "<<" in statement.text:
         return [statement]
-    parts = [Statement(text, statement.at) for text in links(statement.text)]
+    parts = [Statement(text, statement.at, statement.start) for text in links(statement.text)]
     if len(parts) > 1:
         guarded = "||" in statement.text or any(
             each.programs <= _GUARDS | _TALK and each.programs & _GUARDS for each in parts[:-1]
@@ -267,7 +269,19 @@ def _still_used(kept: list[Statement], needed: set[str], draft: ManifestDraft) -
     return result[::-1]
 
 
-def as_field(statement: Statement, draft: ManifestDraft) -> bool:
+def take_fields(kept: list[Statement], draft: ManifestDraft) -> list[Statement]:
+    """Put the leading statements into fields for as long as they fit one. Returns the rest."""
+    readers: dict[str, set[str]] = defaultdict(set)  # for each variable, the entries of `env` that use it
+    for name, value in (draft.get("env") or {}).items():
+        for used in uses(str(value)):
+            readers[used].add(name)
+    for index, statement in enumerate(kept):
+        if not _as_field(statement, readers, draft):
+            return kept[index:]
+    return []
+
+
+def _as_field(statement: Statement, readers: dict[str, set[str]], draft: ManifestDraft) -> bool:
     """Turn a plain `export` into `env` or a plain `cd` into `workdir`, if that is all the statement is."""
     if len(statement.commands) != 1 or statement.commands[0].redirected:
         return False
@@ -279,11 +293,14 @@ def as_field(statement: Statement, draft: ManifestDraft) -> bool:
     values = [environment.from_shell(value_of(word)) for _, word in pairs]
     if name != "export" or len(pairs) != len(words) or None in values or "PWD" in uses(statement.text):
         return False
-    env = draft.get("env") or {}
-    if any(environment.is_reference(it, draft) or it in uses(str({**env, it: ""})) for it, _ in pairs):
+    if any(environment.is_reference(it, draft) or readers[it] - {it} for it, _ in pairs):
         return False  # `env` has one value for each name, and the earlier one is still needed
     for (variable, _), value in zip(pairs, values, strict=True):
+        for used in uses(draft.get("env", variable) or ""):
+            readers[used].discard(variable)
         environment.put(variable, value or "", statement.place, draft)
+        for used in uses(draft.get("env", variable)):
+            readers[used].add(variable)
     return True
 
 

@@ -21,6 +21,7 @@ from rankup.inputs.linter.masking import masker_for
 from rankup.inputs.linter.model import SEVERITIES, Finding, Fix
 from rankup.inputs.linter.registry import Hit
 from rankup.inputs.linter.rules.files import unknown_apis
+from rankup.inputs.linter.spans import Spans
 from rankup.inputs.linter.subject import Subject
 from rankup.inputs.linter.switches import Comments
 from rankup.inputs.workload import Manifest, Source, Value, Word
@@ -57,7 +58,7 @@ def check(text: str, name: str = "<stdin>", options: Options = Options()) -> lis
     comments = Comments(source)
     mask = functools.cache(masker_for(text if hits or comments.unknown else ""))
     quoted_line = functools.cache(lambda line: mask(source.line(line)))
-    protected = _aliased(text) if any(hit.fix for hit in hits) else []
+    protected = Spans(_aliased(text) if any(hit.fix for hit in hits) else [])
     found: dict[tuple[int, int, str, str], Finding] = {}
     for hit in (*hits, *comments.unknown):
         rule = registry.rules()[hit.rule or ""]
@@ -150,19 +151,20 @@ def _read_manifest(source: Source, named: bool) -> list[Hit] | None:
 def _unrendered(manifest: Manifest) -> int | None:
     """A template can be valid YAML by accident: `a: {{ b }}` is a mapping whose key is a mapping."""
     text = manifest.source.text
-    for found in _BARE_TEMPLATE.finditer(text):
-        if any(_is_mapping_at(document, found.end() - 2) for document in manifest.documents):
-            return found.end() - 2
+    braces = {found.end() - 2 for found in _BARE_TEMPLATE.finditer(text)}
+    if braces and (read_as_mappings := braces.intersection(_mapping_starts(manifest))):
+        return min(read_as_mappings)
     roots = (role.root for each in manifest.workloads for role in each.roles)
     return next((sign.start() for root in roots if (sign := _HELM.search(text, root.start, root.end))), None)
 
 
-def _is_mapping_at(value: Value, offset: int) -> bool:
-    if not value.start <= offset < value.end:
-        return False
-    if value.start == offset:
-        return value.kind == "mapping"
-    return any(_is_mapping_at(child, offset) for child in (*value, *value.fields().values()))
+def _mapping_starts(manifest: Manifest) -> Iterator[int]:
+    pending = list(manifest.documents)
+    while pending:
+        value = pending.pop()
+        if value.kind == "mapping":
+            yield value.start
+        pending += [*value, *value.fields().values()]
 
 
 def _template(text: str, offset: int) -> Hit:
@@ -221,7 +223,5 @@ def _aliased(text: str) -> list[tuple[int, int]]:
     return spans
 
 
-def _touches(fix: Fix, spans: list[tuple[int, int]]) -> bool:
-    return any(
-        edit.start <= end and start < max(edit.end, edit.start + 1) for edit in fix.edits for start, end in spans
-    )
+def _touches(fix: Fix, spans: Spans) -> bool:
+    return any(spans.overlap(edit.start, max(edit.start, edit.end - 1)) for edit in fix.edits)

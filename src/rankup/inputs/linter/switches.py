@@ -5,18 +5,22 @@ from __future__ import annotations
 import fnmatch
 import re
 import tomllib
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from rankup.base.errors import InputError
 from rankup.base.formats import files
 from rankup.inputs.linter import registry
 from rankup.inputs.linter.registry import Hit
+from rankup.inputs.linter.spans import Spans
 from rankup.inputs.workload import Source
 
 CONFIG_NAME = "rankup.toml"
 _COMMENT = re.compile(r"(?<!\S)#\s*rankup:\s*ignore(-file)?(?![\w-])(?:\s*\[([^\[\]\n]*)\])?")
+_EVERY_RULE = ""
 _KEYS = ("select", "ignore", "exclude", "per-file-ignores")
 
 
@@ -104,32 +108,47 @@ class Comments:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.ranges: list[tuple[int, int, frozenset[str]]] = []
         self.unknown: list[Hit] = []
+        self._block_ends: dict[int, int] = {}
+        ranges: dict[str, list[tuple[int, int]]] = defaultdict(list)
         for found in _COMMENT.finditer(source.text) if "rankup:" in source.text else ():
             names = frozenset((found[2] or "").replace(",", " ").split())
             self.unknown += [
                 Hit(found.start(), f"there is no rule {name!r}", registry.suggestion(name), rule="unknown-rule")
                 for name in sorted(names - registry.rules().keys())
             ]
-            lines = [1, len(source.starts)] if found[1] else list(self._covered(*source.position(found.start())))
-            self.ranges.append((lines[0], lines[-1], names))
-
-    def _covered(self, line: int, column: int) -> Iterator[int]:
-        yield line
-        own = self.source.line(line)[: column - 1]
-        for number in range(line + 1, len(self.source.starts) + 1):
-            text = self.source.line(number)
-            if not text.strip() or text.lstrip().startswith("#"):
-                continue
-            if not own.strip():
-                own = text
-            elif _indent(text) <= _indent(own) and not _is_item_of(text, own):
-                return
-            yield number
+            line, _ = source.position(found.start())
+            covered = (1, len(source.starts)) if found[1] else (line, self._last_covered(line))
+            for name in names or [_EVERY_RULE]:
+                ranges[name].append(covered)
+        self._hidden = {name: Spans(lines) for name, lines in ranges.items()}
 
     def hides(self, rule: str, line: int) -> bool:
-        return any(first <= line <= last and (not names or rule in names) for first, last, names in self.ranges)
+        return any(self._hidden[name].overlap(line, line) for name in (rule, _EVERY_RULE) if name in self._hidden)
+
+    @cached_property
+    def _code(self) -> list[tuple[int, str]]:
+        """The lines that hold more than a comment, each with its number."""
+        lines = enumerate(self.source.text.split("\n"), 1)
+        return [(number, text) for number, text in lines if text.strip() and not text.lstrip().startswith("#")]
+
+    def _last_covered(self, line: int) -> int:
+        head = bisect_left(self._code, (line, ""))
+        if head == len(self._code):
+            return line
+        if head not in self._block_ends:
+            self._block_ends[head] = self._block_end(head)
+        return self._block_ends[head]
+
+    def _block_end(self, head: int) -> int:
+        """The number of the last line that is nested below `_code[head]`."""
+        last, key = self._code[head]
+        for index in range(head + 1, len(self._code)):
+            number, text = self._code[index]
+            if _indent(text) <= _indent(key) and not _is_item_of(text, key):
+                break
+            last = number
+        return last
 
 
 def _indent(line: str) -> int:

@@ -107,6 +107,10 @@ class Container:
         ]
 
     @cached_property
+    def env_names(self) -> frozenset[str]:
+        return frozenset(setting.name for setting in self.env)
+
+    @cached_property
     def env(self) -> list[Setting]:
         """The `env` list, in order."""
         return [

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -41,6 +41,10 @@ class Source:
         starts = self.starts
         line = max(1, min(line, len(starts)))
         return starts[line - 1], starts[line] if line < len(starts) else len(self.text)
+
+    def line_end(self, line: int) -> int:
+        """The offset after a line's last character."""
+        return self.starts[line] - 1 if line < len(self.starts) else len(self.text)
 
     def line(self, line: int) -> str:
         start, end = self.line_span(line)
@@ -153,16 +157,32 @@ class Value:
         """
         text, source = self.text or "", self.source.text
         start, end = self.start, self.end
-        if isinstance(self.node, ScalarNode) and self.node.style in ("|", ">"):
-            start = self.source.line_span(self.source.position(start)[0])[1]
         if not piece or not text.startswith(piece, offset):
             return None
+        style = self.node.style if isinstance(self.node, ScalarNode) else None
+        if style == "|" and (span := self._locate_by_line(piece, offset)):
+            return span
+        if style in ("|", ">"):
+            start = self.source.line_span(self.source.position(start)[0])[1]
         if source.count(piece, start, end) != text.count(piece):
             return None
         at = start - len(piece)
         for _ in range(text.count(piece, 0, offset) + 1):
             at = source.find(piece, at + len(piece), end)
         return (at, at + len(piece)) if at >= 0 else None
+
+    def _locate_by_line(self, piece: str, offset: int) -> tuple[int, int] | None:
+        """A `|` block keeps its lines and only indents them, so a long script need not be searched."""
+        block = _lines_of(self.text or "")
+        line, _ = block.position(offset)
+        to_line_end = block.line_end(line) - offset
+        at = self.source.line_end(self.source.position(self.start)[0] + line) - to_line_end
+        return (at, at + len(piece)) if self.source.text.startswith(piece, at, self.end) else None
+
+
+@lru_cache(maxsize=8)
+def _lines_of(text: str) -> Source:
+    return Source("", text)
 
 
 def whole(text: str | None) -> int | None:
