@@ -16,6 +16,7 @@ _TOKEN = re.compile(
     )?""",
     re.VERBOSE,
 )
+_LINE = re.compile(r"^.*", re.MULTILINE)
 _BARE_RUN = re.compile(r"""[^ \t\r\n'"\\$`;&|()<>]+""")
 _QUOTED_RUN = re.compile(r"""[^"\\$`]+""")
 _BRACKET_OR_QUOTE = re.compile(r"""[(){}'"\\]""")
@@ -88,10 +89,10 @@ def without_single_quoted(text: str) -> str:
 
 def _body(text: str, at: int, mark: str) -> Token:
     """A here-document. The token's `end` lies after its closing mark."""
-    closing = re.compile(rf"^[ \t]*+{re.escape(mark)}[ \t]*+$", re.MULTILINE).search(text, at)
-    if closing is None:
-        return Token("body", text[at:], at, len(text))
-    return Token("body", text[at : closing.start()], at, closing.end())
+    for line in _LINE.finditer(text, at):
+        if line[0].strip(" \t") == mark:
+            return Token("body", text[at : line.start()], at, line.end())
+    return Token("body", text[at:], at, len(text))
 
 
 class _Piece(NamedTuple):

@@ -5,6 +5,7 @@ Notes name variables, flags and lines but never quote a value: any value may be 
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -37,6 +38,8 @@ class ManifestDraft:
     lines: dict[FieldPath, int] = field(default_factory=dict)
     notes: list[Problem] = field(default_factory=list)
     gaps: list[Problem] = field(default_factory=list)
+    patched_env: set[str] = field(default_factory=set)  # the variables that `pod:` gives the container
+    _appended: set[tuple[FieldPath, str]] = field(default_factory=set)
     _supplied: list[tuple[str, int]] = field(default_factory=list)
 
     def put(self, path: str | FieldPath, value: Any, at: Place | None = None) -> None:
@@ -66,9 +69,18 @@ class ManifestDraft:
         return _Line(self.lines.get(path, 1))
 
     def append(self, path: FieldPath, value: Any, at: Place) -> None:
-        items = self.get(*path) or []
-        self.put(path, [*items, value], None if items else at)
+        if not self.get(*path):
+            self.put(path, [], at)
+        items = self.get(*path)
         self.lines[(*path, len(items))] = at.line
+        items.append(value)
+        self._appended.add((path, _fingerprint(value)))
+        if path == (*MAIN, "env") and isinstance(value, dict):
+            self.patched_env.add(str(value.get("name")))
+
+    def append_once(self, path: FieldPath, value: Any, at: Place) -> None:
+        if (path, _fingerprint(value)) not in self._appended:
+            self.append(path, value, at)
 
     def note(self, at: Place, message: str, hint: str = "") -> None:
         """Something changed, and the job means the same or what was evidently meant."""
@@ -102,6 +114,11 @@ class ManifestDraft:
 
     def _problem(self, at: Place, message: str, hint: str, severity: str) -> Problem:
         return Problem(marks.shown(message), marks.shown(hint), (), self.file, at.line, None, severity)
+
+
+def _fingerprint(value: Any) -> str:
+    """Text that is the same for equal data, so that a set can hold it."""
+    return json.dumps(value, sort_keys=True)
 
 
 def names_in(text: str) -> frozenset[str]:

@@ -51,18 +51,21 @@ def launchers_own(gang: Gang) -> set[str]:
         return set()
     theirs = {setting.name: data(setting.entry) for setting in gang.main.env if setting.entry}
     named = {*NAME.findall(" ".join([gang.starter.text, *(it.text or "" for it in gang.starter.env)]))}
-    return {
-        setting.name
-        for setting in gang.starter.env
-        if setting.entry and setting.name not in named and not re.match(r"OMPI_|PRTE_|\w*PATH$", setting.name)
-        if (data(setting.entry) != theirs[setting.name] if setting.name in theirs else _HIDES_GPUS.search(setting.name))
-    }
+    own = set()
+    for setting in gang.starter.env:
+        name = setting.name
+        if not setting.entry or name in named or re.match(r"OMPI_|PRTE_|\w*PATH$", name):
+            continue
+        replaces_theirs = name in theirs and data(setting.entry) != theirs[name]
+        hides_gpus = name not in theirs and _HIDES_GPUS.search(name)
+        if replaces_theirs or hides_gpus:
+            own.add(name)
+    return own
 
 
 def is_reference(name: str, draft: ManifestDraft) -> bool:
     """Whether the cluster fills this variable in. `env` cannot both refer to that value and change it."""
-    patched = any(isinstance(entry, dict) and entry.get("name") == name for entry in draft.get(*MAIN, "env") or ())
-    return patched or isinstance(draft.get("env", name), dict)
+    return name in draft.patched_env or isinstance(draft.get("env", name), dict)
 
 
 def put(name: str, value: str, at: Place, draft: ManifestDraft) -> None:
@@ -117,9 +120,10 @@ def number(container: Container, word: Word | None) -> int | str | None:
 def _source(source: Value, draft: ManifestDraft) -> None:
     whole = data(source)
     name = source["secretRef"]["name"].text
-    path, item = (("secrets",), name) if whole == {"secretRef": {"name": name}} else ((*MAIN, "envFrom"), whole)
-    if item not in (draft.get(*path) or ()):
-        draft.append(path, item, source)
+    if whole == {"secretRef": {"name": name}}:
+        draft.append_once(("secrets",), name, source)
+    else:
+        draft.append_once((*MAIN, "envFrom"), whole, source)
 
 
 def _reference(setting: Setting, entry: Value, gang: Gang, draft: ManifestDraft) -> None:
@@ -139,8 +143,8 @@ def _reference(setting: Setting, entry: Value, gang: Gang, draft: ManifestDraft)
     elif secret["name"].text and not secret["optional"].true:
         key = {} if secret["key"].text == name else {"key": secret["key"].text}
         draft.put(("env", name), {"secret": secret["name"].text, **key}, entry)
-    elif data(entry) not in (draft.get(*MAIN, "env") or ()):
-        draft.append((*MAIN, "env"), data(entry), entry)
+    else:
+        draft.append_once((*MAIN, "env"), data(entry), entry)
 
 
 def _from_operator(name: str, label: str, entry: Value, gang: Gang, draft: ManifestDraft) -> None:

@@ -164,14 +164,15 @@ def _other_containers(gang: Gang, tuning: Tuning, draft: ManifestDraft) -> list[
     """Sidecars become init containers that restart: only those end when the main container does."""
     kept = []
     sidecars = [each for each in gang.node.containers if each is not gang.main]
+    init_containers = set(gang.node.init_containers)
     for each in gang.node.init_containers + sidecars:
         if tuning.init_containers and (each is hardware.daemon(gang) or "nccl-plugin" in each.image):
             draft.supplied(each.at, f"the container {each.name}")
-        elif each not in sidecars and launcher_pod.only_waits(each) and not each.mounts:
+        elif each in init_containers and launcher_pod.only_waits(each) and not each.mounts:
             draft.supplied(each.at, f"the wait in {each.name}")
         else:
             kept.append(each)
-            sidecar = {"restartPolicy": "Always"} if each in sidecars else {}
+            sidecar = {} if each in init_containers else {"restartPolicy": "Always"}
             draft.append(
                 ("pod", "spec", "initContainers"),
                 {**(data(each.at) if each.at.kind == "mapping" else {}), **sidecar},

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from typing import Any
 
 from rankup.inputs.importer.draft import MAIN, ManifestDraft, data
@@ -26,7 +27,7 @@ def read(gang: Gang, tuning: Tuning, others: list[Container], draft: ManifestDra
     """`others` are the containers that stay in the pod, whose volumes must keep their names."""
     shared = {mount.name for container in others for mount in container.mounts}
     shared |= {each["name"].text or "" for each in gang.main.at["volumeDevices"]}
-    names = [mount.name for mount in gang.main.mounts]
+    times_mounted = Counter(mount.name for mount in gang.main.mounts)
     kept = set(shared)
     for mount in gang.main.mounts:
         if mount.path == "/dev/shm" and mount.name not in shared and _shared_memory(mount, draft):
@@ -35,7 +36,7 @@ def read(gang: Gang, tuning: Tuning, others: list[Container], draft: ManifestDra
             draft.supplied(mount.at, f"the mount at {mount.path}")
         elif not mount.volume:
             draft.gap(mount.at, f"the volume {mount.name} is not in the pod", f"add {mount.path} to `mounts`")
-        elif mount.name not in shared and (short := _short(mount, once=names.count(mount.name) == 1)):
+        elif mount.name not in shared and (short := _short(mount, once=times_mounted[mount.name] == 1)):
             draft.put(("mounts", mount.path), short, mount.at)
         else:
             kept.add(mount.name)
@@ -44,7 +45,7 @@ def read(gang: Gang, tuning: Tuning, others: list[Container], draft: ManifestDra
         name = volume["name"].text or ""
         if name in kept:
             draft.append(("pod", "spec", "volumes"), data(volume), volume)
-        elif name not in names:
+        elif name not in times_mounted:
             draft.note(volume, f"the volume {name} is left out: no remaining container mounts it")
 
 

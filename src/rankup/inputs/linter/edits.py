@@ -88,6 +88,14 @@ def _line_end(text: str, offset: int) -> int:
     return text.find("\n", offset) + 1 or len(text)
 
 
+def _last_visible(text: str, offset: int) -> int:
+    """The place of the last character before `offset` that is not white space, or -1."""
+    offset -= 1
+    while offset >= 0 and text[offset].isspace():
+        offset -= 1
+    return offset
+
+
 def _comments(value: Value, start: int, end: int) -> list[str]:
     characters = list(value.source.text[start:end])
     for node in (value.key, *(_scalars(value.node) if value.node else ())):
@@ -129,7 +137,7 @@ def _remove_inline(value: Value, end: int) -> list[Edit]:
         return [Edit(start, rest.end(), "")]
     if comma := re.compile(r" *, *").match(text, end):
         return [Edit(value.head, comma.end(), "")]
-    before = len(text[: value.head].rstrip()) - 1
+    before = _last_visible(text, value.head)
     if text[before] == "," and "#" not in text[_line_start(text, before) : before]:
         return [] if "#" in text[end : _line_end(text, end)] else [Edit(before, end, "")]
     return [Edit(value.head, end, "")] if text[before] in "[{" else []
@@ -149,7 +157,7 @@ def append(block: Value, lines: list[str]) -> list[Edit]:
 def _insert_after(text: str, offset: int, indent: int, lines: list[str]) -> Edit:
     added = "\n".join(" " * indent + line for line in lines)
     at = _line_end(text, offset)
-    return Edit(at, at, f"{added}\n" if text[:at].endswith("\n") else f"\n{added}")
+    return Edit(at, at, f"{added}\n" if text.endswith("\n", 0, at) else f"\n{added}")
 
 
 def add_under(mapping: Value, key: str, lines: list[str]) -> list[Edit]:
@@ -181,16 +189,21 @@ def remove_setting(setting: Setting, safe: bool = False) -> Fix | None:
     command = setting.command
     if setting.origin == "export" and command and len(command.words) == 2:
         alone = command.then == ";" and not (command.conditional or command.loop)
-        chained = command.script[: command.start].rstrip().endswith(("&&", "||", "|", "\\", "{", "("))
+        before = _last_visible(command.script, command.start)
+        chained = command.script.endswith(("&&", "||", "|", "\\", "{", "("), 0, before + 1)
         return fix(title, _remove_words(command.words, whole_line=True)) if alone and not chained else None
     return None
 
 
 def _remove_items(items: list[Value]) -> list[Edit]:
     found = [remove(item) for item in items]
-    if not all(found) or items[0].parent is None or items[-1] is list(items[0].parent)[-1]:
+    if not all(found) or items[0].parent is None or items[-1].node is _last_child(items[0].parent):
         return []
     return [edit for part in found for edit in part]
+
+
+def _last_child(value: Value) -> Node | None:
+    return value.node.value[-1] if value.node else None
 
 
 def _remove_words(words: list[Word], whole_line: bool = False) -> list[Edit]:

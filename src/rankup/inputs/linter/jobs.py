@@ -89,7 +89,8 @@ def _check(source: Source, draft: jobfile.Draft, root: Value, guessed_fabric: bo
     open_paths = _open_paths(draft)
     filler = Filler(_AnyEnvironment())
     filler.fill(draft.fields)
-    certain = locate((*filler.problems, *draft.problems), draft.positions)  # wrong whatever the variables hold
+    # These are wrong whatever the variables hold.
+    certain = set(locate((*filler.problems, *draft.problems), draft.positions))
     draft.fields = {"image": "image", "command": "true"} | draft.fields
     problems, planned = _plan(draft)
     hits = list(_variables(source, draft, root, planned, guessed_fabric))

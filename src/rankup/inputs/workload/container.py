@@ -19,6 +19,7 @@ ACCELERATOR = re.compile(
 NIC = re.compile(r"vpc\.amazonaws\.com/efa|(?>.*(rdma|roce|infiniband|mlnx|mellanox|sriov|hca|hostdev)).*|.*/ib\w*")
 _DECLARING = frozenset({"export", "declare", "local", "readonly", "typeset"})
 _REFERENCE = re.compile(r"\$(?:\((\w+)\)|\{(\w+)\}|(\w+))")
+_ANY_USE = re.compile(r"\$[({]?(\w+)")
 
 
 @dataclass(slots=True)
@@ -61,6 +62,7 @@ class Container:
         self.name = at["name"].text or ""
         self.image = at["image"].text or ""
         self.resources = at["resourcesPerNode"] or at["resources"]
+        self._definitions: dict[str, Word | None] = {}
 
     def resource(self, name: str) -> Value:
         """The limit, or failing that the request."""
@@ -136,6 +138,16 @@ class Container:
         return " ".join(word.text for word in self.argv)
 
     @cached_property
+    def used_by_command(self) -> frozenset[str]:
+        """The variables that the command line mentions as `$A`, `${A}` or `$(A)`."""
+        return frozenset(_ANY_USE.findall(self.text))
+
+    @cached_property
+    def used_by_env(self) -> frozenset[str]:
+        """The variables that the `env` entry of another variable mentions."""
+        return frozenset(name for each in self.env for name in _ANY_USE.findall(each.text or "") if name != each.name)
+
+    @cached_property
     def commands(self) -> list[Command]:
         return shell.commands(self.argv)
 
@@ -164,10 +176,11 @@ class Container:
 
     @cached_property
     def _by_name(self) -> dict[str, list[Setting]]:
-        names: dict[str, list[Setting]] = {}
-        for setting in self.env + self.assignments:
-            names.setdefault(setting.name, []).append(setting)
-        return names
+        return _grouped(self.env + self.assignments)
+
+    @cached_property
+    def settings_by_name(self) -> dict[str, list[Setting]]:
+        return _grouped(self.settings)
 
     def defined(self, name: str) -> list[Setting]:
         """The entries of `env` and the script's assignments for this name."""
@@ -175,6 +188,11 @@ class Container:
 
     def definition(self, name: str) -> Word | None:
         """A variable's value, unless the script could give it several."""
+        if name not in self._definitions:
+            self._definitions[name] = self._find_definition(name)
+        return self._definitions[name]
+
+    def _find_definition(self, name: str) -> Word | None:
         settings = self.defined(name)
         scripted = [each for each in settings if each.command and each.text not in (f"${name}", f"${{{name}}}")]
         if scripted:
@@ -203,6 +221,13 @@ class Container:
 
     def number(self, word: Word | None) -> int | None:
         return whole(self.resolve(word))
+
+
+def _grouped(settings: list[Setting]) -> dict[str, list[Setting]]:
+    names: dict[str, list[Setting]] = {}
+    for setting in settings:
+        names.setdefault(setting.name, []).append(setting)
+    return names
 
 
 def forwarded(started: Launch) -> list[Setting]:

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from rankup.base.formats import yamlio
+from rankup.inputs.workload.alignment import Alignment
 
+_SHORT_TEXT = 200  # up to this length, searching a scalar costs less than indexing its words
 _NULL = yamlio.TAG + "null"
 _KINDS = {"str": "string", "int": "number", "float": "number", "bool": "boolean", "null": "null"}
 _KINDS = {f"tag:yaml.org,2002:{tag}": kind for tag, kind in _KINDS.items()}
@@ -42,23 +44,20 @@ class Source:
         line = max(1, min(line, len(starts)))
         return starts[line - 1], starts[line] if line < len(starts) else len(self.text)
 
-    def line_end(self, line: int) -> int:
-        """The offset after a line's last character."""
-        return self.starts[line] - 1 if line < len(self.starts) else len(self.text)
-
     def line(self, line: int) -> str:
         start, end = self.line_span(line)
         return self.text[start:end].rstrip("\r\n")
 
 
 class Value:
-    __slots__ = ("_children", "_elements", "_missing", "key", "node", "parent", "source")
+    __slots__ = ("_alignment", "_children", "_elements", "_missing", "key", "node", "parent", "source")
 
     def __init__(self, source: Source, node: Node | None, parent: Value | None = None, key: Node | None = None):
         self.source, self.node, self.parent, self.key = source, node, parent, key
         self._children: dict[str, Value] | None = None
         self._elements: list[Value] | None = None
         self._missing: Value | None = None
+        self._alignment: Alignment | None = None
 
     def __bool__(self) -> bool:
         """Present and not null."""
@@ -151,38 +150,26 @@ class Value:
         return self.source.position(self.head)[0]
 
     def locate(self, piece: str, offset: int) -> tuple[int, int] | None:
-        """Where in the file the `piece` at `offset` of this scalar's text stands.
-
-        Indentation, folding and quotes shift every offset, but not how often the piece has occurred so far.
-        """
+        """Where in the file the `piece` at `offset` of this scalar's text stands."""
         text, source = self.text or "", self.source.text
         start, end = self.start, self.end
         if not piece or not text.startswith(piece, offset):
             return None
         style = self.node.style if isinstance(self.node, ScalarNode) else None
-        if style == "|" and (span := self._locate_by_line(piece, offset)):
-            return span
         if style in ("|", ">"):
             start = self.source.line_span(self.source.position(start)[0])[1]
+        if len(text) > _SHORT_TEXT:
+            if self._alignment is None:
+                self._alignment = Alignment(text, source, start, end, has_escapes=style == '"')
+            if (at := self._alignment.locate(piece, offset)) is not None:
+                return at, at + len(piece)
+        # Indentation, folding and quotes shift every offset, but not how often the piece has occurred so far.
         if source.count(piece, start, end) != text.count(piece):
             return None
         at = start - len(piece)
         for _ in range(text.count(piece, 0, offset) + 1):
             at = source.find(piece, at + len(piece), end)
         return (at, at + len(piece)) if at >= 0 else None
-
-    def _locate_by_line(self, piece: str, offset: int) -> tuple[int, int] | None:
-        """A `|` block keeps its lines and only indents them, so a long script need not be searched."""
-        block = _lines_of(self.text or "")
-        line, _ = block.position(offset)
-        to_line_end = block.line_end(line) - offset
-        at = self.source.line_end(self.source.position(self.start)[0] + line) - to_line_end
-        return (at, at + len(piece)) if self.source.text.startswith(piece, at, self.end) else None
-
-
-@lru_cache(maxsize=8)
-def _lines_of(text: str) -> Source:
-    return Source("", text)
 
 
 def whole(text: str | None) -> int | None:

@@ -12,6 +12,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
+from typing import NamedTuple
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
@@ -25,6 +26,8 @@ from rankup.tools.diagnose.signatures import Signature, signatures
 BLOCK = 1 << 20
 MARGIN = 1 << 14  # how far before and after a line its context reaches
 LINE_LIMIT = 4000
+# A signature's pattern may search on from every place in a message, so only this much of one is searched.
+MESSAGE_LIMIT = LINE_LIMIT + 500
 HITS_PER_SIGNATURE = 2048
 HITS_WITH_CONTEXT = 256  # for each signature
 SHAPES = 50_000
@@ -37,9 +40,19 @@ Matches = list[tuple[int, int, int]]
 
 _AHEAD = 3  # how many windows the automaton may search ahead of the parser
 _EVENT = EVENT_PREFIX.encode() + b"{"
+_EVENT_INDEX = 0  # its place among the automaton's texts
 _VARYING = b"0123456789abcdef"
 _COLOR = re.compile(rb"\x1b\[[0-9;]{0,40}[mKA]")
 _SOURCE_CODE = re.compile(r"(raise|if|elif|except|assert|print|return)\b[ (].*[\"'(]|\++ |>>> ")
+
+
+class _Line(NamedTuple):
+    """Offsets into a window."""
+
+    first: int
+    last: int
+    near: int  # where a signature's text was found
+    copies: int  # how many lines of its shape it stands for
 
 
 @cache
@@ -54,6 +67,7 @@ def _automaton() -> tuple[BytesAhoCorasick, list[list[int]]]:
 
 def classify(message: str) -> list[tuple[Signature, dict[str, str]]]:
     """The signatures that a message, without its prefixes, matches."""
+    message = message[:MESSAGE_LIMIT]
     automaton, owners = _automaton()
     texts = automaton.find_matches_as_indexes(message.encode(errors="replace"), overlapping=True)
     if not texts or _SOURCE_CODE.match(message):
@@ -141,10 +155,10 @@ class Scanner:
             self._progress = self._progress or context.has_progress(data[max(end - 2000, 0) : end])
         self.findings.lengths[source] = number
 
-    def _lines(self, data: bytes, start: int, end: int, matches: Matches) -> list[tuple[int, int, int, int]]:
-        """The lines worth parsing: start, end, where a text was found, and how many lines each stands for."""
+    def _lines(self, data: bytes, start: int, end: int, matches: Matches) -> list[_Line]:
+        """The lines worth parsing."""
         chosen = []
-        repeats: dict[bytes, tuple[int, int, int, int]] = {}
+        repeats: dict[bytes, _Line] = {}
         allowance, done = self._allowance, -1
         if len(allowance) > SHAPES:
             allowance.clear()
@@ -155,16 +169,19 @@ class Scanner:
             first = data.rfind(b"\n", start, near) + 1 or start
             last = data.find(b"\n", near, end)
             last = end if last < 0 else last
-            done = last if last - first <= LINE_LIMIT or not text else min(last, near + LINE_LIMIT // 2)
+            is_event = text == _EVENT_INDEX
+            # A very long line is examined in several stretches, since `_decode` keeps only one.
+            done = last if is_event or last - first <= LINE_LIMIT else min(last, near + LINE_LIMIT // 2)
             shape = data[max(first, near - 200) : min(last, near + 200)].translate(None, _VARYING)
             left = allowance.get(shape)
             if left is None:
                 left = _allowance(_decode(data, first, last, near))
-            if left or not text:
+            if left or is_event:
                 allowance[shape] = max(left - 1, 0)
-                chosen.append((first, last, near, 1))
+                chosen.append(_Line(first, last, near, copies=1))
             else:
-                repeats[shape] = (first, last, near, repeats[shape][3] + 1 if shape in repeats else 1)
+                earlier = repeats[shape].copies if shape in repeats else 0
+                repeats[shape] = _Line(first, last, near, copies=earlier + 1)
         return sorted([*chosen, *repeats.values()])
 
     def _examine(self, data: bytes, first: int, last: int, near: int, number: int, count: int) -> None:
@@ -195,8 +212,9 @@ class Scanner:
         detailed = bool(signature.cause or signature.fact == "summary")
         if detailed and not signature.certain and self._kept[signature] < HITS_PER_SIGNATURE:
             hit.survived = around.went_on()
-        key = (signature, hit.stream, hit.host, hit.rank, hit.local, hit.attempt, hit.survived)
-        key += (*groups.values(), hit.text[:24] if signature.fallback else "")  # type: ignore[assignment]
+        process = (hit.stream, hit.host, hit.rank, hit.local, hit.attempt)
+        exception = hit.text[:24] if signature.fallback else ""  # a fallback matches errors of many kinds
+        key = (signature, *process, hit.survived, *groups.values(), exception)
         if known := self._known.get(key):
             known.count += hit.count
             known.last_line, known.last_time = hit.last_line, hit.last_time

@@ -12,8 +12,8 @@ from rankup.inputs.linter.subject import Subject, has_gpus, is_dynamic, torchrun
 from rankup.inputs.workload import Container, Launch, Role, Value, Word
 from rankup.inputs.workload.value import whole
 
-_NODES_FLAG = re.compile(r"(?:--|(?:\+*\w+\.))(?:num[-_]nodes|nnodes|num[-_]machines)(?:=(.*))?")
-_GPUS_FLAG = re.compile(r"(?:--(?:num[-_]gpus|gpus[-_]per[-_]node)|\+*trainer\.devices)(?:=(.*))?")
+_NODES_FLAG = re.compile(r"(?:--|\+{0,2}\w{1,100}\.)(?:num[-_]nodes|nnodes|num[-_]machines)(?:=(.*))?")
+_GPUS_FLAG = re.compile(r"(?:--(?:num[-_]gpus|gpus[-_]per[-_]node)|\+{0,2}trainer\.devices)(?:=(.*))?")
 _OPERATED = ("pytorchjob", "trainjob", "runtime")
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from rankup.base.catalog import variables
-from rankup.base.shell import SHELLS
+from rankup.base.shell import SHELLS, program_name
 from rankup.inputs.linter import edits
 from rankup.inputs.linter.model import Edit, Fix
 from rankup.inputs.linter.registry import Hit, rule
@@ -15,6 +15,8 @@ from rankup.inputs.workload import Container, Setting, Word, forwarded
 from rankup.inputs.workload.placeholders import REFERENCE, is_run_time, references
 
 _KUBERNETES = re.compile(r"\$\$|\$\(([A-Za-z_]\w*)\)")
+_NAME_OF_CODE = re.compile(r"^PS\d$|TEMPLATE|FORMAT|SCRIPT|COMMAND|CMD")
+_EVALUATED = re.compile(r'eval\b[^\n]*|-c\s+"?\$\{?\w+')
 _INJECTED = re.compile(r"OMPI_(COMM_|MCA_orte_)|PMIX?_RANK$|PET_NODE_RANK$|JOB_COMPLETION_INDEX$")
 _FOR_RANKS = re.compile(r"(UCX|XLA|TF|CUDA|HCCL|NVSHMEM|HIP|NEURON|OMP)_|LD_LIBRARY_PATH$|LD_PRELOAD$|PYTHONPATH$")
 _FOR_LAUNCHER = re.compile(r"(OMPI|OPAL|PMIX|PRTE|NVIDIA|HYDRA|K_MPI|SSH|MPI)_|(PATH|HOME|USER|TZ|TMPDIR)$")
@@ -33,37 +35,50 @@ def unexpanded_variable(subject: Subject) -> Iterator[Hit]:
     Fix: unsafe; it writes `$(VAR)` where Kubernetes knows the variable.
     """
     for container in subject.containers:
-        earlier: set[str] = set()
-        for setting in container.env:
-            if setting.value and "$" in setting.value.text and not _is_evaluated(container, setting):
-                yield from _in_env(subject, container, setting.name, setting.value, earlier)
-            earlier.add(setting.name)
-        words = [word.text.rpartition("/")[2] for word in container.argv]
-        if container.at["command"] and not any(
-            each in SHELLS or each == "-c" or each.endswith(".sh") for each in words
-        ):
-            for word in container.argv:
-                if "$" in word.text and not subject.template and not re.search(r"\s", word.text):
-                    yield from _in_argument(container, word)
+        if any("$" in (setting.text or "") for setting in container.env):
+            yield from _in_entries(subject, container)
+        if container.at["command"] and not subject.template and not _may_run_a_shell(container):
+            yield from _in_arguments(container)
 
 
-def _is_evaluated(container: Container, setting: Setting) -> bool:
+def _may_run_a_shell(container: Container) -> bool:
+    names = (program_name(word.text) for word in container.argv)
+    return any(name in SHELLS or name == "-c" or name.endswith(".sh") for name in names)
+
+
+def _in_entries(subject: Subject, container: Container) -> Iterator[Hit]:
+    evaluated = _evaluated_by_script(container)
+    # An entry that envsubst fills, `A: ${A}`, makes every other `${A}` a placeholder too.
+    own = {each.name for each in container.env if each.name not in references(each.text or "")}
+    earlier: set[str] = set()
+    for setting in container.env:
+        if setting.value and "$" in setting.value.text and setting.name not in evaluated and not _is_code(setting):
+            yield from _in_env(subject, container, setting.name, setting.value, own, earlier)
+        earlier.add(setting.name)
+
+
+def _is_code(setting: Setting) -> bool:
     """Whether the value is itself a script or a format, which its reader expands."""
-    name, script = re.escape(setting.name), container.text
-    if "\n" in (setting.text or "").strip() or re.search(r"^PS\d$|TEMPLATE|FORMAT|SCRIPT|COMMAND|CMD", name):
-        return True
-    pasted = f"$({setting.name})" in script and any(word.shell for each in container.commands for word in each.words)
-    return pasted or re.search(rf"(eval\b[^\n]{{0,300}}|-c\s+\"?)\$\{{?{name}\b", script) is not None
+    return "\n" in (setting.text or "").strip() or _NAME_OF_CODE.search(setting.name) is not None
+
+
+def _evaluated_by_script(container: Container) -> set[str]:
+    """The variables whose values the container's shell reads as code, and so expands."""
+    names = {name for code in _EVALUATED.findall(container.text) for name in re.findall(r"\$\{?(\w+)", code)}
+    if any(word.shell for command in container.commands for word in command.words):
+        names.update(_KUBERNETES.findall(container.text))
+    return names
 
 
 def _appends(name: str, text: str) -> bool:
     return name.endswith("PATH") and name in references(text) and ":" in REFERENCE.sub("", text)
 
 
-def _in_env(subject: Subject, container: Container, name: str, word: Word, earlier: set[str]) -> Iterator[Hit]:
+def _in_env(
+    subject: Subject, container: Container, name: str, word: Word, own: set[str], earlier: set[str]
+) -> Iterator[Hit]:
+    """`own` are the variables to which `env` gives a value, and `earlier` those above this one."""
     names = list(dict.fromkeys(references(word.text)))
-    # An entry that envsubst fills, `A: ${A}`, makes every other `${A}` a placeholder too.
-    own = {each.name for each in container.env if each.name not in references(each.text or "")}
     if subject.template:
         sure = [each for each in names if _INJECTED.match(each)]
     else:
@@ -84,28 +99,28 @@ def _in_env(subject: Subject, container: Container, name: str, word: Word, earli
     elif not container.at["envFrom"]:
         for other in filter(None, _KUBERNETES.findall(word.text)):
             if other not in earlier and "_SERVICE_" not in other and subject.kind != "trainjob":
-                later = other != name and any(each.name == other for each in container.env)
+                later = other != name and other in container.env_names
                 message = f"$({other}) stays as text in {name}: only earlier entries of this list expand"
                 hint = f"move {other} above it" if later else "use it in `command`, or set it in a shell"
                 yield Hit(word, message, hint, severity=None if later or is_run_time(other) else "warning")
 
 
-def _in_argument(container: Container, word: Word) -> Iterator[Hit]:
+def _in_arguments(container: Container) -> Iterator[Hit]:
+    filled = {each.name for each in container.env + container.assignments if "$" not in (each.text or "")}
+    for word in container.argv:
+        if "$" in word.text and not re.search(r"\s", word.text):
+            yield from _in_argument(word, filled)
+
+
+def _in_argument(word: Word, filled: set[str]) -> Iterator[Hit]:
     names = references(word.text)
-    known = [
-        name for name in names if any(each.text is None or "$" not in each.text for each in container.defined(name))
-    ]
+    known = [name for name in names if name in filled]
     injected = [name for name in names if name in ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE") or is_run_time(name)]
     if sure := known + injected:
         fix = _parenthesise(word) if len(known) == len(names) else None
         message = f"no shell runs this command, so the program gets ${sure[0]} as text"
-        yield Hit(
-            word,
-            message,
-            f"write $({sure[0]}), or start it with `bash -c`",
-            fix,
-            None if known or is_run_time(sure[0]) else "warning",
-        )
+        severity = None if known or is_run_time(sure[0]) else "warning"
+        yield Hit(word, message, f"write $({sure[0]}), or start it with `bash -c`", fix, severity)
 
 
 def _parenthesise(word: Word) -> Fix | None:
@@ -170,7 +185,9 @@ def unforwarded_variable(subject: Subject) -> Iterator[Hit]:
     hidden = launch.unread or launch.option("tune") or any("$" in name for name in passed)
     if hidden or "mca_base_env_list" in script or "OMPI_MCA_mca_base_env_list" in subject.values:
         return
-    passed |= {each.name for each in container.settings if each.command in launch.rank_commands}
+    on_ranks = set(map(id, launch.rank_commands))
+    passed |= {each.name for each in container.settings if id(each.command) in on_ranks}
+    pasted = {name for each in container.env for name in _KUBERNETES.findall(each.text or "")}
     over_ssh = subject.kind != "mpijob" or workload.version == "v2beta1"
     workers = [role.main for role in workload.workers if not role.launcher]
     inherits = [
@@ -183,8 +200,7 @@ def unforwarded_variable(subject: Subject) -> Iterator[Hit]:
         name = setting.name
         if name in passed or setting.origin == "shell" or _FOR_LAUNCHER.match(name):
             continue
-        pasted = any(f"$({name})" in (each.text or "") for each in container.env)
-        used = pasted or re.search(rf"\$[({{]?{re.escape(name)}\b", script)
+        used = name in pasted or name in container.used_by_command
         if _for_ranks(name) or (len(container.commands) == 1 and not used):
             usable = name.isidentifier() and "$" not in (setting.text or "")
             fix = edits.fix(f"add -x {name}", edits.insert_words(launch.word, ["-x", name])) if usable else None

@@ -158,9 +158,7 @@ def _judge(subject: Subject, container: Container, setting: Setting) -> Iterator
 
 
 def _is_used(container: Container, name: str) -> bool:
-    pattern = re.compile(rf"\$[({{]?{re.escape(name)}\b")
-    texts = [word.text for word in container.argv] + [each.text or "" for each in container.env if each.name != name]
-    return any(pattern.search(text) for text in texts)
+    return name in container.used_by_command or name in container.used_by_env
 
 
 def _is_benchmark(subject: Subject) -> bool:
@@ -168,14 +166,14 @@ def _is_benchmark(subject: Subject) -> bool:
 
 
 def _removal(container: Container, setting: Setting) -> Fix | None:
-    mentions = sum(each.name == setting.name for each in container.settings)
+    mentions = len(container.settings_by_name[setting.name])
     return None if mentions > 1 and _is_used(container, setting.name) else edits.remove_setting(setting)
 
 
 def _repair(container: Container, setting: Setting, verdict: Verdict) -> Fix | None:
     if verdict.name:
-        same = [each for each in container.settings if each.name == setting.name]
-        if any(each.name == verdict.name for each in container.settings):
+        same = container.settings_by_name[setting.name]
+        if verdict.name in container.settings_by_name:
             return None
         return edits.fix(f"write {verdict.name}", *(edits.replace(each.word, verdict.name) for each in same))
     if verdict.value and setting.value:
