@@ -23,12 +23,11 @@ def command(words: tuple[str, ...], output_format: str) -> None:
     """
     from rankup.base.catalog.machines import machines
 
-    found = [
-        machine
-        for machine in machines()
-        for about in [f"{machine.name} {machine.hyperpod_name} {machine.cloud} {machine.gpu_model} {machine.fabric}"]
-        if all(word.lower() in about.lower() for word in words)
-    ]
+    found = []
+    for machine in machines():
+        about = f"{machine.name} {machine.hyperpod_name} {machine.cloud} {machine.gpu_model} {machine.fabric}"
+        if all(word.lower() in about.lower() for word in words):
+            found.append(machine)
     if not found:
         hint = "describe your own in the job file: `machine: {name: NAME, gpus: 8, nics: 8}`"
         raise InputError(f"no machine matches {' '.join(words)}", hint)

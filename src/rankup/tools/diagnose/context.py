@@ -12,9 +12,10 @@ TRACEBACK = "Traceback (most recent call last)"
 _PROGRESS = r"[Ll]oss['\"]?[ =:]{1,3}\d+\.\d|\b(?:[Ss]tep|[Ii]ter|iteration)[ =:]+\d+[ /|,:].{0,80}\d\.\d"
 _FAILURE = r"closing signal|failed \(exitcode|ChildFailedError|Watchdog caught|terminate called|Primary job"
 _HAS_PROGRESS = re.compile(_PROGRESS.encode())
-_OUTCOME = re.compile(rf'({_FAILURE}|Killing subprocess|ORTE |"event": ?"exited")|{_PROGRESS}'.encode())
+_OUTCOME = re.compile(rf'(?P<failure>{_FAILURE}|Killing subprocess|ORTE |"event": ?"exited")|{_PROGRESS}'.encode())
 _INNER_EXCEPTION = re.compile(r"\s[\w.]+(?:Error|Exception): ")
-_LOOK_AHEAD = 6000
+_LOOK_AHEAD = 6000  # bytes
+_MOST_OUTCOMES = 24  # steps and failures to look through, since most may be other pods'
 
 
 def has_progress(data: bytes) -> bool:
@@ -60,10 +61,11 @@ class Around:
             done = self.data.find(b"\n", found.start(), found.start() + 2000)
             other = parse(self.data[start : found.end()].decode(errors="replace"))
             if other.pod == self.origin.pod:
-                if found[1]:
+                if found["failure"]:
                     return False
-                steps += other.tagged or not self.origin.tagged
-            if steps == 2 or tried == 24:
+                if other.tagged or not self.origin.tagged:
+                    steps += 1
+            if steps == 2 or tried == _MOST_OUTCOMES:
                 break
         return steps == 2
 

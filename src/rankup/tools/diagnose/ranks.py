@@ -21,15 +21,7 @@ def resolve(findings: Findings, procs: int | None = None) -> None:
     hits = findings.hits
     for hit in findings.named("summary"):
         hit.host = next((found[1] for line in hit.before[::-1] if (found := _HOST.match(line))), "")
-    firsts: dict[str, set[int]] = defaultdict(set)
-    for hit in hits:
-        if hit.rank is not None and hit.local is not None and hit.rank >= hit.local and _is_local_rank(hit):
-            for name in filter(None, (hit.stream, hit.host)):
-                firsts[name].add(hit.rank - hit.local)
-    for told in findings.events:
-        match told.event:
-            case {"event": "started", "ranks": [int(first), int()]}:
-                firsts[told.pod or told.source].add(first)
+    firsts = _first_ranks(findings)
     hosts: dict[str, set[str]] = defaultdict(set)
     for hit in hits:
         if hit.host and hit.signature.fact != "exit":
@@ -42,11 +34,27 @@ def resolve(findings: Findings, procs: int | None = None) -> None:
     for hit in hits:
         if hit.rank is not None or hit.local is None:
             continue
-        known = firsts.get(hit.host) or (firsts.get(hit.stream) if len(hosts[hit.stream]) < 2 else None)
+        known = firsts.get(hit.host)
+        if not known and len(hosts[hit.stream]) < 2:  # a launcher's log mixes the lines of several hosts
+            known = firsts.get(hit.stream)
         if not known and (index := _index(hit, has_master)) is not None:
             known = {index * size for size in sizes[hit.job]}
         if known and len(known) == 1:
             hit.rank = min(known) + hit.local
+
+
+def _first_ranks(findings: Findings) -> dict[str, set[int]]:
+    """By pod, file or host, what the lines say that its node's first rank is."""
+    firsts: dict[str, set[int]] = defaultdict(set)
+    for hit in findings.hits:
+        if hit.rank is not None and hit.local is not None and hit.rank >= hit.local and _is_local_rank(hit):
+            for name in filter(None, (hit.stream, hit.host)):
+                firsts[name].add(hit.rank - hit.local)
+    for told in findings.events:
+        match told.event:
+            case {"event": "started", "ranks": [int(first), int()]}:
+                firsts[told.pod or told.source].add(first)
+    return firsts
 
 
 def _is_local_rank(hit: Hit) -> bool:

@@ -226,12 +226,19 @@ def failed_port(hits: list[Hit], findings: Findings) -> list[Hit]:
     if events := findings.named("port-event"):
         return [*(replace(event, signature=hits[0].signature) for event in events), *reports]
     named = {(hit.host or hit.stream, found[1]) for hit in hits if (found := re.search(r"peer ([\w.-]+)", hit.text))}
-    peers = Counter(peer for _, peer in named).most_common(2)
-    if peers and peers[0][1] > 1 and (len(peers) == 1 or peers[1][1] < peers[0][1]):
-        owner = next((hit for hit in findings.named("address") if hit.groups["address"] == peers[0][0]), None)
-        place = {"pod": owner.pod, "host": owner.host} if owner else {"pod": "", "host": peers[0][0]}
-        return [replace(hits[0], rank=None, local=None, groups={"peer": "named"}, **place), *reports]
-    return reports
+    peer = _clear_favourite(Counter(address for _, address in named))
+    if not peer:
+        return reports
+    owner = next((hit for hit in findings.named("address") if hit.groups["address"] == peer), None)
+    pod, host = (owner.pod, owner.host) if owner else ("", peer)
+    return [replace(hits[0], rank=None, local=None, groups={"peer": "named"}, pod=pod, host=host), *reports]
+
+
+def _clear_favourite(votes: Counter[str]) -> str | None:
+    """The one with the most votes, if it has several and no other has as many."""
+    most = max(votes.values(), default=0)
+    leaders = [name for name, count in votes.items() if count == most]
+    return leaders[0] if most > 1 and len(leaders) == 1 else None
 
 
 def _spans_nodes(hit: Hit, findings: Findings) -> bool:
@@ -277,7 +284,9 @@ def meant_for_rdma(hits: list[Hit], findings: Findings) -> list[Hit]:
 def _odd_one(ranks_by_value: dict[str, set[int]]) -> int | None:
     """The one rank that differs from a majority."""
     groups = sorted(ranks_by_value.values(), key=len)
-    return min(groups[0]) if len(groups) > 1 and len(groups[0]) == 1 < len(groups[1]) else None
+    if len(groups) > 1 and len(groups[0]) == 1 and len(groups[1]) > 1:
+        return min(groups[0])
+    return None
 
 
 @rule
