@@ -29,6 +29,8 @@ MISSPELT = {
     "a field like none of ours": ("a.yaml", "image: x\ncommand: y\nepochs: 2\n", 3),
     "half of job.yaml": ("job.yaml", "command: y\nepochs: 2\n", 2),
     "a job.yaml that leaves the command to a flag": ("job.yaml", "nodes: 2\nretrys: 2\n", 2),
+    "another tool's words": ("a.yaml", "image: x\nrun: y\nnum_nodes: 2\n", 2),
+    "a file that leaves image and command to flags": ("a.yaml", "nodes: 2\nmachine: p5.48xlarge\nfabrik: efa\n", 3),
     "JSON": ("a.json", '{\n  "image": "x",\n  "comand": "y"\n}', 3),
 }
 NOT_OURS = {
@@ -36,6 +38,7 @@ NOT_OURS = {
     "chart.yaml": "image: {repository: x}\nnodes: 2\n",
     "compose.yaml": "services: {a: {image: x, command: y}}\n",
     "sweep.yaml": "program: t.py\nmethod: grid\nparameters: {}\ncommand: [a]\n",
+    "sky.yaml": "name: a\nnum_nodes: 2\nsetup: x\nrun: y\nresources: {}\n",
     "ci.yml": "image: x\nstages: [a]\nvariables: {}\n",
     "package.json": '{"scripts": {"a": "b"},}',
     "job.yaml": "$schema: commandJob.schema.json\ncommand: y\ncode: .\ncompute: gpu\n",
@@ -59,6 +62,12 @@ def test_lint_finds_a_misspelt_field_in_a_folder(tmp_path, name, text, line):
 def test_lint_finds_a_broken_job_file_in_a_folder(tmp_path):
     (tmp_path / "a.yaml").write_text("image: x\ncommand: [y\n")
     assert [finding.rule for finding in rankup.lint(tmp_path)] == ["invalid-yaml"]
+
+
+def test_lint_reports_a_job_file_in_a_folder_that_it_cannot_decode(tmp_path):
+    (tmp_path / "a.yaml").write_bytes("image: x\ncommand: y  # café\n".encode("latin-1"))
+    with pytest.raises(rankup.InputError, match=r"a\.yaml:2"):
+        rankup.lint(tmp_path)
 
 
 @pytest.mark.parametrize(("name", "text"), NOT_OURS.items(), ids=NOT_OURS)

@@ -21,6 +21,17 @@ IN_A_SCRIPT = [
     "X=1; login --password={}",
     "X=1; curl -H 'Authorization: Bearer {}'",
     "X=glpat-{}",
+    "DB_PASSWORD=a,{}",
+    "HF_AUTH={}",
+    "X=1; wandb login {}",
+    "X=1; sshpass -p '{}' ssh host",
+    "X=1; docker login -u me -p {} registry",
+    "X=1; echo {} | docker login --password-stdin",
+    "X=1; aws configure set aws_secret_access_key {}",
+    "X=1; curl -s -u me:{} host",
+    "X=1; curl -H 'Authorization: token {}'",
+    "X=https://{}@github.com/a/b",
+    "X=https://hooks.slack.com/services/T0/B0/{}",
     "X=https://me:{}@host/",
     "X=https://bucket/a?X-Amz-Signature={}",
 ]
@@ -78,6 +89,7 @@ def test_a_diff_keeps_what_only_refers_to_a_secret(tmp_path, capsys):
         {"env": {"DB": f"pg://me:{SECRET}@$HOST"}},
         {"command": f"python t.py --hub-token {SECRET}"},
         {"command": ["python", "t.py", "--hub-token", SECRET]},
+        {"setup": f"curl -H 'X-Api-Key: {SECRET}' host"},
         {"setup": f"export WANDB_API_KEY={SECRET}"},
         {"launcher": {"type": "mpirun", "args": ["-x", f"HF_TOKEN={SECRET}"]}},
         {"pod": {"spec": {"containers": [{"name": "main", "env": [{"name": "API_KEY", "value": SECRET}]}]}}},
@@ -106,6 +118,27 @@ def test_an_error_shows_none(arguments):
     with pytest.raises(rankup.InputError) as caught:
         rankup.render(rankup.load(image="x", **arguments))
     assert SECRET.lower() not in f"{caught.value} {caught.value!r} {caught.value.hint}".lower()
+
+
+def test_a_password_that_yaml_takes_for_a_tag_is_not_quoted_back(tmp_path):
+    (tmp_path / "job.yaml").write_text(f"image: x\ncommand: y\nenv:\n  DB_PASSWORD: !{SECRET}\n")
+    with pytest.raises(rankup.InputError, match=r"job\.yaml:4:3: .* YAML tag") as caught:
+        rankup.load(tmp_path / "job.yaml")
+    assert SECRET not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "wandb login $WANDB_API_KEY",
+        "wandb login --relogin",
+        'echo "$TOKEN" | docker login --password-stdin',
+        "mkdir -p /data/out && python -u a:b",
+        "git clone ssh://git@github.com/a/b",
+    ],
+)
+def test_what_holds_no_secret_is_left_readable(text):
+    assert mask(text) == text
 
 
 def test_an_import_shows_none_outside_its_job_file(tmp_path):

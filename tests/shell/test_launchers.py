@@ -37,6 +37,11 @@ WRAPPERS = [
     "flock -w 5 /tmp/lock",
     "apptainer exec --nv -B /data image.sif",
     "/opt/nvidia/nvidia_entrypoint.sh",
+    "./our-wrapper.sh",
+    "nice bash retry.sh 3",
+    "srun -N 2 --mpi=pmix",
+    "unshare -n",
+    "$PROFILER",
     "exec env A=1 timeout 2h numactl -l nice -n 3 stdbuf -oL setsid",
 ]
 STARTED = {
@@ -54,6 +59,12 @@ STARTED = {
     'out="$(nice torchrun t.py)"': "torchrun",
     "if true; then (nice horovodrun -np 2 a) | tee log; fi": "horovodrun",
     "function go { torchrun t.py; }; go": "torchrun",
+    "doppler run -- deepspeed t.py": "deepspeed",
+    "hwloc-bind socket:0 mpirun -np 2 a": "mpirun",
+    "nice $PYTHON -m torch.distributed.run t.py": "torch.distributed.run",
+    "uv run --no-sync -m torch.distributed.run t.py": "torch.distributed.run",
+    "bash -O extglob -c 'torchrun t.py'": "torchrun",
+    "sg video -c 'torchrun t.py'": "torchrun",
     "bash <<EOF\nnice torchrun t.py\nEOF": "torchrun",
 }
 MENTIONED = [
@@ -66,6 +77,11 @@ MENTIONED = [
     "sudo -u deepspeed python train.py",
     "nsys profile -o torchrun python train.py",
     "./entrypoint.sh --launcher deepspeed x",
+    "./train.sh --launcher torchrun --nnodes 2",
+    "./train.sh deepspeed --lr 3",
+    "python train.py torchrun --nnodes 2",
+    "cp -r deepspeed train.py /work",
+    "echo torchrun --nnodes 2 t.py",
     "command -v torchrun mpirun && python train.py",
     "mpirun --version && accelerate env && python train.py",
     "python -m pip install deepspeed torch",

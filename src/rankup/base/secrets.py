@@ -23,10 +23,11 @@ _TOKEN = r"(?<!eos_)(?<!bos_)(?<!pad_)(?<!unk_)(?<!sep_)(?<!cls_)(?<!mask_)(?<!s
 _CERTAIN_NAME = rf"(?i)(?:^|_)(?:{_TOKEN}|secret|password|passwd|api_?key|(?:access|secret|private)_key)$"
 _LABEL = (
     rf"(?:{_TOKEN}|secret|password|passwd|passphrase|credentials?|(?:api|access|secret|private|account)[_-]?key"
-    r"|(?-i:_KEY|_PASS|_PWD|_PAT))(?:_id|_\d)?"
+    r"|(?-i:_KEY|_PASS|_PWD|_PAT|_AUTH))(?:_id|_\d)?"
 )
 _NOT_A_VALUE = r"(?!None\b|null\b|true\b|false\b|\$[A-Z_{(]|\*\*\*)"
 _VALUE = rf"""{_NOT_A_VALUE}(?:(?<=")[^"\n]{{4,200}}+(?=")|(?<=')[^'\n]{{4,200}}+(?=')|[^\s"'\\,&<]{{4,}})"""
+_WORD = rf"""["']?{_NOT_A_VALUE}(?!-)[^\s"';]{{4,200}}+["']?"""  # one word of a shell command
 _QUOTE = r"""\\?["']?"""
 
 # In each of these patterns the first group is kept, and the rest of the match is the secret.
@@ -37,6 +38,14 @@ _IN_ANY_TEXT = (
     r"()(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*",
     r"(://[^/\s:@]{0,200}:)(?!\$[A-Z_{(])[^/\s]{1,500}(?=@)",
     r"(\b(?:Bearer|Basic) )(?=[\w.~+/=-]*[0-9=])[\w.~+/=-]{8,}",
+    r"(://)(?!\$)[\w-]{20,200}(?=@)",  # a token in place of a URL's user name
+    r"(://(?:hooks\.slack\.com/|discord(?:app)?\.com/api/webhooks/|[\w.-]{1,100}\.webhook\.office\.com/))[^\s'\"]+",
+    rf"(?i)(\b(?:authorization: token|x-[\w-]{{0,30}}(?:key|token):) ){_VALUE}",
+    rf"(\b(?:wandb login(?: --relogin)?|sshpass -p|configure set aws_(?:secret_access_key|session_token)) ){_WORD}",
+    rf"(\b(?:docker|podman|registry) login [^\n;|&]{{0,200}}?(?<= )-p ){_WORD}",
+    rf"(\b(?:curl|wget) [^\n;|&]{{0,200}}?(?<= )(?:-u|--user) [\"']?[\w.@-]{{1,100}}:){_WORD}",
+    rf"(\becho ){_WORD}(?= ?\|[^\n;|&]{{0,200}}--password-stdin)",
+    rf"""(PASSWORD=){_NOT_A_VALUE}[^\s"';&]{{4,}}""",  # unlike a token, it may hold a comma
     r"(?i)([?&][\w-]{0,20}(?:sig|signature)=)[^&\s'\"]+",
     r"(?i)(wandb.{0,40}?\b)[0-9a-f]{40}\b",
     r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----).+",
@@ -49,10 +58,10 @@ _AFTER_A_COLON = rf"(?i)({_LABEL}{_QUOTE}: ?{_QUOTE}){_VALUE}"
 # Most text has none of these, and is spared the patterns above.
 _HINT = (
     r"hf_|gh[pousr]_|glpat-|xox|sk-|nvapi-|wandb|ya29|aiza|a[ks]ia|eyj|://|bearer|basic|sig"
-    r"|token|secret|pass|credential|key|_pwd|_pat"
+    r"|token|secret|pass|credential|key|_pwd|_pat|_auth|login|curl|wget"
 )
 
-_END_OF_A_NAME = r"(?:token|secret|pass\w{0,6}|credentials?|key|_pwd|_pat|private)(?:_id|_\d)?\b"
+_END_OF_A_NAME = r"(?:token|secret|pass\w{0,6}|credentials?|key|_pwd|_pat|_auth|private)(?:_id|_\d)?\b"
 _HOLDS_NO_SECRET = r"(?i:true|false|none|null)?|/[a-z0-9_./-]*|\$(?:[A-Z_0-9]+|[{(].*)"
 
 # What follows a name in a file that may not be valid YAML: `=value`, `: value`, or the `value:` of an env entry.

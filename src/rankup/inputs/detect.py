@@ -36,6 +36,8 @@ _YAML_KEY = re.compile(r"(?m)^[ \t-]*+(?:apiVersion|kind|command|image|nodes|set
 
 _WHAT_TO_RUN = frozenset({"command", "image"})
 _TYPICAL_FIELDS = frozenset({"nodes", "machine", "launcher", "fabric", "gpus", "procs", "code", "mounts"})
+# Words that people bring from other tools. Those that Helm values or CI files use, such as `replicas`, are no sign.
+_OTHER_WORDS = {"cmd": "command", "run": "command", "nnodes": "nodes", "num_nodes": "nodes"}
 _JOB_FILE_NAMES = ("job.*", "*.job.*", "*.rankup.*")
 
 
@@ -88,16 +90,22 @@ def _is_job_file(keys: dict[str, Node | None], file_name: str, named: bool) -> b
     """Helm values and CI files share keys such as `image`, so the keys as a whole must look the part."""
     if not 0 < len(keys) <= 2 * len(Job.model_fields):
         return False
-    if "$schema" in keys or isinstance(keys.get("image"), MappingNode):
+    if "$schema" in keys:
         return False
     if fnmatch(file_name, "values*") and not (named or _TYPICAL_FIELDS & keys.keys()):
         return False
     meant = [field for field in map(_field_meant, keys) if field]
+    if "image" in keys:
+        meant += [_OTHER_WORDS[key] for key in keys if key in _OTHER_WORDS]
     share = len(meant) / len(keys)
     what_to_run = _WHAT_TO_RUN.intersection(meant)
     typical = _TYPICAL_FIELDS.intersection(meant)
     if any(fnmatch(file_name, pattern) for pattern in _JOB_FILE_NAMES):
         return share >= 0.5 and bool(what_to_run or typical)
+    if share >= 0.5 and {"machine", "nodes"} <= typical:
+        return True
+    if isinstance(keys.get("image"), MappingNode):
+        return False  # as in Helm values
     if share == 1 and "command" in meant:
         return True
     return share >= 0.6 and (what_to_run == _WHAT_TO_RUN or bool(what_to_run and typical))

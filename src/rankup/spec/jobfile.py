@@ -82,7 +82,9 @@ class Draft:
         if path[0] in _KUBERNETES and not node.style:  # type: ignore[attr-defined]
             self.unquoted.add(path)
         if not node.tag.startswith(yamlio.TAG):
-            self.problems.append(Problem(f"{node.tag} is read as a YAML tag", "put the value in quotes", path))
+            self.problems.append(
+                Problem("a value that starts with ! is read as a YAML tag", "put the value in quotes", path)
+            )
         return node.value
 
     def _read_mapping(self, node: MappingNode, path: FieldPath, file: str) -> dict[str, Any]:

@@ -31,6 +31,14 @@ _MODULES = {
     "accelerate.commands.launch": "accelerate",
 }
 _QUESTIONS = frozenset({"--version", "-V", "--help", "-h"})
+_LAUNCHER_FLAG = re.compile(
+    r"--(?:nproc|nnodes|standalone|rdzv|node[-_]rank|master[-_]|num[-_](?:gpus|nodes|processes|machines)|hostfile"
+    r"|allow-run-as-root|config_file|multi_gpu)|--?np?$"
+)
+# These only print, search for or install what their arguments name.
+_RUN_NO_ARGUMENT = frozenset(
+    {"echo", "printf", "logger", "grep", "pgrep", "pkill", "killall", "pip", "pip3", "for", ":"}
+)
 _LOOKED_UP = re.compile(r"(?:\$\(|`)(?:which|command -v) ([\w.-]+)[)`]")
 
 
@@ -66,11 +74,37 @@ def launchers_in(command: str | Sequence[str]) -> Iterator[Launcher]:
 
 def _launchers(commands: list[Command[PlainWord]], depth: int) -> Iterator[Launcher]:
     for command in commands:
-        if found := launcher_at([word.text for word in command.words]):
+        words = [word.text for word in command.words]
+        if found := launcher_at(words) or _behind_an_unknown_wrapper(words):
             yield found
         if depth < parser.MAX_NESTING:
             for script in _scripts_within(command):
                 yield from _launchers(parser.parse(PlainWord(script)), depth + 1)
+
+
+def _behind_an_unknown_wrapper(words: Sequence[str]) -> Launcher | None:
+    """No list holds every wrapper, so look among any program's arguments for what can only be a launch."""
+    started = behind_wrappers(words)
+    if started is None or program_name(words[started.index]) in _RUN_NO_ARGUMENT:
+        return None
+    for index in range(max(started.index, 1), len(words) - 1):
+        previous = words[index - 1]
+        if previous.endswith(".py"):
+            return None  # the rest are a script's own arguments
+        if previous == "-m" and (module := _module(words[index], index)):
+            return module
+        may_be_a_value = previous.startswith("--") and previous != "--" and "=" not in previous
+        found = None if may_be_a_value else _program(words, index)
+        if found and _has_launch_arguments(found, words):
+            return found
+    return None
+
+
+def _has_launch_arguments(launcher: Launcher, words: Sequence[str]) -> bool:
+    first = words[launcher.arguments] if launcher.arguments < len(words) else ""
+    # `deepspeed` also names a folder, as in `cp -r deepspeed train.py /work`.
+    may_be_a_folder = launcher.name == "deepspeed" and words[launcher.word - 1] != "--"
+    return _LAUNCHER_FLAG.match(first) is not None or (first.endswith(".py") and not may_be_a_folder)
 
 
 def _scripts_within(command: Command[PlainWord]) -> list[str]:

@@ -116,8 +116,8 @@ def _after_dash_c(words: list[W]) -> W | None:
             continue
         if "c" in word.text:
             seen_dash_c = True
-        if word.text.endswith("o"):
-            next(remaining, None)  # the name in `-o pipefail`
+        if word.text.endswith(("o", "O")):
+            next(remaining, None)  # the name in `-o pipefail` or `-O extglob`
     return None
 
 

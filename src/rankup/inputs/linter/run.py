@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rankup.base.errors import InputError, Problem
 from rankup.base.formats import files
+from rankup.inputs.detect import Format, detect
 from rankup.inputs.linter import fixer
 from rankup.inputs.linter.check import Options, check
 from rankup.inputs.linter.model import SEVERITIES, Finding, Report
@@ -91,7 +92,8 @@ def _load(name: str, named: bool) -> tuple[files.TextFile, bytes] | None:
             raise InputError(f"it is over the limit of {files.MAX_BYTES >> 20} MiB", "split it", file=shown)
         return files.decode(data, shown), data
     except InputError:
-        if named or b"apiVersion" in data[:4096]:
+        start = data[:4096].decode(errors="replace")
+        if named or "apiVersion" in start or detect(start, name, named=False) is not Format.UNKNOWN:
             raise
         return None
 
