@@ -37,7 +37,7 @@ def load(path: str | None, sets: Iterable[str], model: str | None, fields: Mappi
     for assignment in sets:
         draft.set(assignment)
     job = draft.finish()
-    notes = [*job.notes, *job.locate(_missing_script(job)), *_left_unfilled(command)]
+    notes = [*job.notes, *job.locate([*_missing_script(job), *_no_break_spaces(job)]), *_left_unfilled(command)]
     return job.read_from(draft.folder, draft.positions, notes)
 
 
@@ -92,6 +92,20 @@ def _left_unfilled(command: Command) -> list[Problem]:
         return []
     message = f"${{{{ env.{found[1]} }}}} is filled in only in a job file, and reaches this command as typed"
     return [Problem(message, f'let your own shell fill it in: "${found[1]}"', severity="warning")]
+
+
+def _no_break_spaces(job: Job) -> list[Problem]:
+    """They come with text pasted from a web page and look like spaces, but a shell does not part words at them."""
+    return [
+        Problem(
+            f"`{name}` holds a no-break space, which joins two words",
+            "retype it as a plain space",
+            (name,),
+            severity="warning",
+        )
+        for name, script in (("command", job.command), ("setup", job.setup))
+        if isinstance(script, str) and "\xa0" in shell.without_quoted(script)
+    ]
 
 
 def _missing_script(job: Job) -> list[Problem]:
