@@ -11,6 +11,14 @@ from support.cluster import Cluster, WholeCluster
 from support.proxy import FaultProxy
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_state(tmp_path_factory):
+    """Local runs keep their history apart from the developer's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Third-party samples that lie beside the repository and are not ours to publish."""

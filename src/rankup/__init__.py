@@ -12,6 +12,7 @@ from rankup.base import moved
 if TYPE_CHECKING:
     from rankup.api.checkup import check_cluster
     from rankup.api.fabric import fabric_test, find_bad_nodes
+    from rankup.api.history import save
     from rankup.api.importing import import_job
     from rankup.api.jobs import load, render
     from rankup.api.lint import lint
@@ -32,6 +33,7 @@ _HOMES = {
     "api.checkup": ("check_cluster",),
     "api.fabric": ("fabric_test", "find_bad_nodes"),
     "tools.fabrictest.saved": ("fabric_report",),
+    "api.history": ("save",),
     "api.jobs": ("load", "render"),
     "api.importing": ("import_job",),
     "api.nodegroups": ("node_group",),
@@ -75,6 +77,7 @@ __all__ = [
     "node_group",
     "render",
     "run",
+    "save",
     "why",
 ]
 

@@ -4,42 +4,16 @@ import json
 import os
 import signal
 import subprocess
-import sys
-from pathlib import Path
+from datetime import datetime, timedelta
 
 import pytest
 
-import rankup
 from rankup import Job
 from rankup.backends.local.fit import fit
 from support.cluster import RANKUP, until
+from support.local import alive, events, output, pids, python, start
 
 AWKWARD = ["two words", "it's", 'say "hi"', "line\nbreak", "a;b", "é語", "$(X)", "", "*", "back\\slash"]
-
-
-def start(command, **fields):
-    return rankup.run(Job(**{"nodes": 2, "gpus": 0, "launcher": "none", "command": command} | fields), local=True)
-
-
-def python(source):
-    return [sys.executable, "-c", "import os, signal, sys, time\n" + source]
-
-
-def output(run, rank=None):
-    return [line.text for line in run.logs(rank=rank) if line.rank is not None]
-
-
-def events(run, kind):
-    return [line.event for line in run.logs() if line.event and line.event["event"] == kind]
-
-
-def alive(pid):
-    stat = Path(f"/proc/{pid}/stat")
-    return stat.exists() and ") Z" not in stat.read_text()
-
-
-def pids(run, count):
-    return until(lambda: len(found := output(run)) >= count and [int(text) for text in found], "the ranks' pids")
 
 
 @pytest.mark.parametrize(
@@ -159,8 +133,31 @@ def test_one_talking_rank_is_no_stall_but_the_timeout_ends_it_for_good():
     assert (run.wait(60).fault["reason"], run.status().attempt) == ("timeout", 0)
 
 
+def test_what_setup_leaves_printing_hides_no_stall():
+    run = start("sleep 600", setup="while :; do echo busy; sleep 0.1; done &", stall_timeout="2s")
+    assert run.wait(60).fault["reason"] == "stall"
+
+
+def test_attempts_that_die_young_are_held_back():
+    run = start("exit 3", retries=3, nodes=1)
+    attempts = run.wait(120).attempts
+    assert [event["seconds"] for event in events(run, "pausing")] == [2, 4]
+    assert datetime.fromisoformat(attempts[3].started) - datetime.fromisoformat(attempts[2].ended) >= timedelta(
+        seconds=4
+    )
+
+
+@pytest.mark.parametrize(("grace", "saved"), [({}, 0), ({"grace": {"fault": "30s"}}, 1)])
+def test_grace_lets_a_survivor_finish_its_checkpoint(grace, saved, tmp_path):
+    command = f"""
+        [ $NODE_RANK = 1 ] && {{ until [ -e {tmp_path}/up ]; do sleep 0.1; done; exit 5; }}
+        trap 'sleep 6; echo saved; exit' TERM; touch {tmp_path}/up; sleep 600 & wait"""
+    run = start(command, **grace)
+    assert (run.wait(60).exit_code, output(run).count("saved")) == (5, saved)
+
+
 def test_a_stopped_rank_is_found():
-    run = start("echo $$; exec sleep 600", env={"RANKUP_FROZEN_AFTER": "4"})
+    run = start("echo $$; exec sleep 600", env={"RANKUP_FROZEN_AFTER": "4s"})
     pids(run, 2)
     os.kill(int(output(run, 1)[0]), signal.SIGSTOP)
     assert (run.wait(60).fault["reason"], run.status().fault["rank"]) == ("frozen", 1)

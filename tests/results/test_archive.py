@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from rankup import InputError
-from rankup.tools.results.archive import unpack
+from rankup.base.formats.archive import unpack
 
 
 def tar(*members):

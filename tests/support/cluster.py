@@ -90,9 +90,9 @@ class Cluster:
         """This namespace, as a user who has only the Role that rankup ships."""
         return self.using(self.write_kubeconfig({"token": self.account("limited")}))
 
-    def account(self, name):
-        """Make a service account that is bound to deploy/role.yaml, and return a token of it."""
-        documents = yaml.safe_load_all((ROOT / "deploy" / "role.yaml").read_text())
+    def account(self, name, role_file=ROOT / "deploy" / "role.yaml"):
+        """Make a service account that is bound to the Role in that file, and return a token of it."""
+        documents = yaml.safe_load_all(role_file.read_text())
         role = next(document for document in documents if document and document["kind"] == "Role")
         role["metadata"] = {"name": name}
         binding = {

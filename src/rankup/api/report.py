@@ -11,4 +11,5 @@ from rankup.tools.report.digest import Digest
 def html_report(run: Run) -> str:
     """One self-contained page: outcome and cause, nodes and attempts, metrics, the fabric, and logs by rank."""
     diagnosis = why(run)
-    return page.render(run.record, run.status(), diagnosis, Digest(run.record, run.logs()))
+    status = run.status()
+    return page.render(run.record, status, diagnosis, Digest(run.record, run.logs(), status.attempts))

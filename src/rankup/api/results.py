@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rankup.backends.kube import Client
-from rankup.backends.kubernetes.files import download
 from rankup.base.errors import ClusterError, InputError, Problem
+from rankup.base.formats import archive
 from rankup.runs import Run
-from rankup.tools.results.archive import Unpacked, unpack
 from rankup.tools.results.report import Results
 
 
@@ -27,11 +22,10 @@ def collect(run: Run, output: str | Path | None = None, *, overwrite: bool = Fal
     if output is None:
         return results
     results.folder = Path(output)
-    client: Client | None = getattr(run, "client", None)
-    if results.remote_folder and client:
-        _fetch(client, results, results.remote_folder, results.folder, overwrite)
+    if results.remote_folder and not run.why_no_files:
+        _fetch(run, results, results.remote_folder, results.folder, overwrite)
     else:
-        why = "a local run's files are already on this machine" if results.remote_folder else "it has no `results:`"
+        why = run.why_no_files if results.remote_folder else "it has no `results:`"
         results.warnings.append(Problem(f"{run.id} has no files to bring back: {why}", severity="warning"))
     if results.from_madengine and "perf.csv" not in results.files:
         results.add_to_perf_csv(results.folder / "perf.csv")
@@ -39,24 +33,8 @@ def collect(run: Run, output: str | Path | None = None, *, overwrite: bool = Fal
     return results
 
 
-def _fetch(client: Client, results: Results, remote: str, folder: Path, overwrite: bool) -> None:
-    """Unpack while the stream arrives, so that checkpoints need neither memory nor a second copy on disk."""
-    reading, writing = os.pipe()
-
-    def receive() -> Unpacked:
-        with open(reading, "rb") as stream:
-            unpacked = unpack(stream, folder, overwrite)
-            while stream.read(2**16):  # tar's padding
-                pass
-            return unpacked
-
-    said: str | None = ""
-    with ThreadPoolExecutor(1) as pool:
-        received = pool.submit(receive)
-        # A broken pipe means that unpacking failed, and `result` raises the reason.
-        with contextlib.suppress(BrokenPipeError), open(writing, "wb") as pipe:
-            said = download(client, results.id, remote, pipe.write)
-        unpacked = received.result()
+def _fetch(run: Run, results: Results, remote: str, folder: Path, overwrite: bool) -> None:
+    unpacked, said = archive.receive(run.send_results, folder, overwrite)
     if said is None:
         results.warnings.append(Problem(f"the run has not made its folder {remote}", severity="warning"))
     elif not unpacked.whole:

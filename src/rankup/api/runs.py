@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Literal, overload
 
+from rankup.api import places
+from rankup.api.places import PathLike
 from rankup.base.errors import InputError, SpecError
 from rankup.base.formats import names
 
@@ -13,8 +15,6 @@ if TYPE_CHECKING:
     from rankup.backends.kubernetes.run import KubernetesRun
     from rankup.runs import Run, Status
     from rankup.spec.model import Job
-
-PathLike = str | os.PathLike[str]
 
 
 @overload
@@ -65,75 +65,50 @@ def run(
         from rankup.api.jobs import load
 
         job = load(job)
-    if id is not None and not names.is_name(id, names.MAX_ID):
-        raise InputError(
-            f"{id!r} is not a valid run id",
-            f"use at most {names.MAX_ID} lower-case letters, digits and hyphens, starting with a letter, "
-            f"such as {names.to_name(id, names.MAX_ID)}",
-        )
-    run_id = id or names.new_id(job.name)
+    run_id = names.new_id(job.name) if id is None else check_id(id)
+    backend = places.backend(local=local, namespace=namespace, context=context, kubeconfig=kubeconfig, client=client)
     try:
-        if local:
-            from rankup.backends.local import start
-
-            return start(job, run_id)
-        namespace = client.namespace if client else namespace or job.namespace
-        job = job if namespace == job.namespace else job.replace(namespace=namespace)
-        return _submit(job, run_id, client, context, kubeconfig)
+        return backend.start(job, run_id)
     except SpecError as error:
         raise SpecError.of(job.locate(error.problems)) from None
 
 
+def check_id(run_id: str) -> str:
+    if not names.is_name(run_id, names.MAX_ID):
+        raise InputError(
+            f"{run_id!r} is not a valid run id",
+            f"use at most {names.MAX_ID} lower-case letters, digits and hyphens, starting with a letter, "
+            f"such as {names.to_name(run_id, names.MAX_ID)}",
+        )
+    return run_id
+
+
 def attach(
-    run: str,
+    run: PathLike,
     *,
     unique: bool = False,
+    local: bool = False,
     namespace: str | None = None,
     context: str | None = None,
     kubeconfig: PathLike | None = None,
-) -> KubernetesRun:
-    """The run with this id, or the newest with this name, whoever started it.
+) -> Run:
+    """The run with this id, or the newest with this name, whoever started it; or the run in a folder from `save`.
+
+    With `local` it is looked for among this machine's runs, and read from its history.
 
     Raises:
         InputError: there is no such run or, with `unique`, there are several of that name.
     """
-    from rankup.backends import kube
-    from rankup.backends.kubernetes import observe
-    from rankup.backends.kubernetes.run import KubernetesRun
-
-    client = kube.connect(kubeconfig, context, namespace)
-    try:
-        found = observe.find(client, run, unique=unique)
-    except BaseException:
-        client.close()
-        raise
-    return KubernetesRun(client, found.id, found.record)
+    backend = places.backend(run, local=local, namespace=namespace, context=context, kubeconfig=kubeconfig)
+    return backend.find(os.fspath(run), unique=unique)
 
 
-def ls(*, namespace: str | None = None, context: str | None = None, kubeconfig: PathLike | None = None) -> list[Status]:
-    """The status of every run in the namespace, oldest first."""
-    from concurrent.futures import ThreadPoolExecutor
-    from functools import partial
-
-    from rankup.backends import kube
-    from rankup.backends.kubernetes import observe
-    from rankup.backends.kubernetes.run import current_status
-
-    with kube.connect(kubeconfig, context, namespace) as client, ThreadPoolExecutor(8) as pool:
-        return list(pool.map(partial(current_status, client), observe.snapshots(client)))
-
-
-def _submit(job: Job, run_id: str, shared: Client | None, context: str | None, kubeconfig: PathLike | None) -> Run:
-    """The job's own mistakes come before the cluster's."""
-    from rankup import plan
-    from rankup.backends import kube
-    from rankup.backends.kubernetes.submit import prepare, submit
-
-    submission = prepare(plan.build(job, run_id))
-    client = shared or kube.connect(kubeconfig, context, job.namespace)
-    try:
-        return submit(client, submission)
-    except BaseException:
-        if not shared:
-            client.close()
-        raise
+def ls(
+    *,
+    local: bool = False,
+    namespace: str | None = None,
+    context: str | None = None,
+    kubeconfig: PathLike | None = None,
+) -> list[Status]:
+    """The status of every run in the namespace, or with `local` on this machine, oldest first."""
+    return places.backend(local=local, namespace=namespace, context=context, kubeconfig=kubeconfig).statuses()

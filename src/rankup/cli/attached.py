@@ -25,6 +25,8 @@ from rankup.cli.common import print_json
 from rankup.cli.interrupts import Interrupts
 from rankup.cli.output import Output
 from rankup.runs import Run, Status
+from rankup.runs.cluster.pod import CANNOT_PULL
+from rankup.tools.wording import counted
 
 T = TypeVar("T")
 
@@ -39,7 +41,7 @@ def address(run: Run) -> str:
     """The arguments that name the run to a later command."""
     given = click.get_current_context().params
     flags = {
-        "-n": getattr(run, "namespace", None),
+        "-n": run.namespace,
         "--context": given.get("context"),
         "--kubeconfig": given.get("kubeconfig"),
     }
@@ -65,8 +67,6 @@ def follow(run: Run, interrupts: Interrupts, *, as_json: bool, owned: bool, quie
 class _Attachment:
     def __init__(self, run: Run, interrupts: Interrupts, output: Output, owned: bool) -> None:
         self._run, self._interrupts, self._output, self._owned = run, interrupts, output, owned
-        self._client = getattr(run, "client", None)
-        self._local = self._client is None
         self._commentary = progress.Commentary(run.record)
         self._commenting = threading.Lock()
         self._silent = False
@@ -89,18 +89,17 @@ class _Attachment:
         status = ending.result()
         self._interrupts.defer(False)
         self._conclude(status)
-        return status, INTERRUPTED if self._stopping else int(status.state != "succeeded")
+        if self._stopping:
+            return status, INTERRUPTED
+        return status, 0 if status.state == "succeeded" else 1
 
     def _introduce(self) -> None:
         record = self._run.record
         for problem in self._run.warnings:
             self._output.note(str(problem), "yellow" if problem.severity == "warning" else None)
-        place = "on this machine"
-        if self._client:
-            place = f"in {self._client.namespace} on {self._client.context}"
-            self._client.session.on_notice = self._say
-        size = f"{progress.count(record.nodes, 'node')} x {progress.count(record.procs, 'rank')}"
-        self._output.note(f"{self._run.id}: {size}, {place}")
+        self._run.on_notice(self._say)
+        size = f"{counted(record.nodes, 'node')} x {counted(record.procs, 'rank')}"
+        self._output.note(f"{self._run.id}: {size}, {self._run.place}")
 
     def _watch(self) -> Status:
         shown = progress.Progress()
@@ -109,7 +108,7 @@ class _Attachment:
             self._latest, now = status, time.monotonic()
             if status.state != state:
                 state, since, explained = status.state, now, now
-            if not self._local and not self._stopping:
+            if self._run.can_detach and not self._stopping:
                 self._say(shown.line(status, now))
             if state == "running" and now - since > _UNPROVEN_SECONDS:
                 self._comment_on_transport()
@@ -143,7 +142,7 @@ class _Attachment:
         self._output.note(progress.outcome(status), _COLORS[status.state])
         if status.state != "failed" or self._stopping:
             return
-        if "cannot be pulled" in status.message:
+        if CANNOT_PULL in status.message:
             self._output.note("  hint: check `image:`; a private registry also needs `image_pull_secrets:`")
         else:
             self._explain()
@@ -167,7 +166,7 @@ class _Attachment:
         """Act on a signal, and say whether to stay attached."""
         if self._stopping or (self._latest and self._latest.done):
             return number != signal.SIGINT
-        if self._local:
+        if not self._run.can_detach:
             choice = "s"
         elif not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
             choice = "s" if self._owned and number != signal.SIGHUP else "d"

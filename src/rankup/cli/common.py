@@ -44,6 +44,11 @@ cluster_options = options(
     click.option("--kubeconfig", type=click.Path(dir_okay=False), help="The kubeconfig file."),
 )
 
+place_options = options(
+    click.option("--local", is_flag=True, help="Among this machine's runs, not the cluster's."),
+    cluster_options,
+)
+
 # Pass what these collect to `load_job`.
 job_options = options(
     click.option("--set", "sets", multiple=True, metavar="FIELD=VALUE", help="Set a field, such as env.LR=1e-4."),

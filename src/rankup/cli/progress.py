@@ -8,6 +8,7 @@ from datetime import datetime
 from rankup.base.formats import duration
 from rankup.runs import LogLine, NodeStatus, Record, Status
 from rankup.tools.diagnose.transport import TransportReader, is_noise
+from rankup.tools.wording import counted
 
 _PHASES = ("pending", "scheduled", "pulling", "succeeded", "failed", "gone")
 # Every node reports the gang's events; a few tell the story.
@@ -19,17 +20,12 @@ def summary(status: Status) -> str:
     phases = Counter(phase_of(node, status) for node in status.nodes if node.index >= 0)
     total = phases.total()
     others = "".join(f", {phases[phase]} {phase}" for phase in _PHASES if phases[phase])
-    return f"{phases['running']} of {count(total, 'node')} running{others}"
+    return f"{phases['running']} of {counted(total, 'node')} running{others}"
 
 
 def phase_of(node: NodeStatus, status: Status) -> str:
     """Once a run has ended, a node with no pod waits for nothing."""
     return "gone" if status.done and node.phase == "pending" and not node.pod else node.phase
-
-
-def count(number: int, noun: str) -> str:
-    """`1 node`, `2 nodes`."""
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def elapsed(status: Status) -> str | None:
@@ -43,12 +39,14 @@ def elapsed(status: Status) -> str | None:
 
 def outcome(status: Status) -> str:
     """One line on how a run stands or ended."""
-    took = f" after {spent}" if status.done and (spent := elapsed(status)) else ""
-    attempt = f" on attempt {status.attempt + 1}" if status.attempt else ""
-    telling = status.message and status.state != "succeeded"
-    return f"{status.id} {'' if status.done else 'is '}{status.state}{took}{attempt}" + f": {status.message}" * bool(
-        telling
-    )
+    line = f"{status.id} {status.state}" if status.done else f"{status.id} is {status.state}"
+    if status.done and (spent := elapsed(status)):
+        line += f" after {spent}"
+    if status.attempt:
+        line += f" on attempt {status.attempt + 1}"
+    if status.message and status.state != "succeeded":
+        line += f": {status.message}"
+    return line
 
 
 class Progress:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
-from rankup.cli.common import cluster_options, format_option, print_json
+from rankup.cli.common import format_option, place_options, print_json
 
 
 @click.command("report")
@@ -16,8 +18,8 @@ from rankup.cli.common import cluster_options, format_option, print_json
     help="The file to write, or - for standard output. By default ID.html.",
 )
 @format_option()
-@cluster_options
-def command(run: str, output: str | None, output_format: str, **where: str | None) -> None:
+@place_options
+def command(run: str, output: str | None, output_format: str, **where: Any) -> None:
     """Write one HTML page about a run, and print its path.
 
     The page holds the outcome and its cause, a timeline of nodes and attempts, metric curves, the fabric's
@@ -31,7 +33,7 @@ def command(run: str, output: str | None, output_format: str, **where: str | Non
     from rankup.api.runs import attach
     from rankup.base.formats import files
 
-    found = attach(run, **where)  # type: ignore[arg-type]
+    found = attach(run, **where)
     page = html_report(found).encode(errors="replace")
     if output == "-":
         click.echo(page, nl=False)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from rankup.base.formats.terminal import safe
-from rankup.cli.common import cluster_options, format_option, note, print_json, print_table, show_problems
+from rankup.cli.common import format_option, note, place_options, print_json, print_table, show_problems
 
 if TYPE_CHECKING:
     from rankup.tools.results.report import Results
@@ -21,14 +21,14 @@ _FIGURES = ("count", "first", "last", "min", "max", "mean")
 @click.option("--overwrite", is_flag=True, help="Replace local files that differ from the run's.")
 @click.option("--perf-csv", type=click.Path(dir_okay=False), help="Add the run to this madengine perf.csv.")
 @format_option("csv")
-@cluster_options
+@place_options
 def command(
     run: str,
     output: str | None,
     overwrite: bool,
     perf_csv: str | None,
     output_format: str,
-    **where: str | None,
+    **where: Any,
 ) -> None:
     """Show a run's metrics, and bring back its files.
 
@@ -43,7 +43,8 @@ def command(
     from rankup.api.results import collect
     from rankup.api.runs import attach
 
-    results = collect(attach(run, unique=False, **where), output, overwrite=overwrite)
+    found = attach(run, **where)
+    results = collect(found, output, overwrite=overwrite)
     if perf_csv:
         results.add_to_perf_csv(perf_csv)
         note(f"added {results.id} to {perf_csv}")
@@ -56,7 +57,7 @@ def command(
     show_problems(results.warnings)
     if results.files:
         note(f"copied {len(results.files)} files, {sum(results.files.values()):,} bytes, to {output}")
-    elif results.remote_folder and not output:
+    elif results.remote_folder and not output and not found.why_no_files:
         note(f"add -o FOLDER to bring back {results.remote_folder}")
 
 

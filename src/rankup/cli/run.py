@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import time
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,6 +18,11 @@ from rankup.cli.common import (
     print_json,
     show_problems,
 )
+
+if TYPE_CHECKING:
+    from rankup.runs import Run, Status
+
+_SEE_OFF_SECONDS = 5
 
 
 @click.command("run", cls=JobCommand)
@@ -63,12 +69,26 @@ def command(
         if not detach:
             return follow(started, interrupts, as_json=output_format == "json", owned=True)
     show_problems(started.warnings)
+    if output_format == "text":
+        click.echo(started.id)
+    status = _see_off(started)
     if output_format == "json":
         print_json(started.status().to_json())
+    if status.state == "failed":
+        note(f"warning: {started.id} has already failed: {status.message}", "yellow")
     else:
-        click.echo(started.id)
-    note(f"Follow it with `rankup wait {address(started)}`.")
+        note(f"Follow it with `rankup wait {address(started)}`.")
     return 0
+
+
+def _see_off(run: Run) -> Status:
+    """Stay until a first node starts, or briefly. Only a client can end a run whose image the registry refuses."""
+    deadline = time.monotonic() + _SEE_OFF_SECONDS
+    while True:
+        status = run.wait(timeout=0.2)
+        has_begun = any(node.started for node in status.nodes)
+        if status.state != "pending" or has_begun or time.monotonic() > deadline:
+            return run.wait() if status.state == "failed" and not has_begun else status
 
 
 @click.command("wait")
@@ -86,11 +106,11 @@ def wait(reference: str, quiet: bool, stop_on_signal: bool, output_format: str, 
     Example:
       rankup wait gpt-x7k2p
     """
-    from rankup.api.runs import attach
+    from rankup.api.places import backend
     from rankup.cli.attached import follow
     from rankup.cli.interrupts import Interrupts
 
-    found = attach(reference, **cluster)
+    found = backend(**cluster).find(reference)
     with Interrupts() as interrupts:
         interrupts.defer()
         return follow(found, interrupts, as_json=output_format == "json", owned=stop_on_signal, quiet=quiet)

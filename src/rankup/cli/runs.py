@@ -1,4 +1,4 @@
-"""The commands that look at a run on a cluster, or end it: ls, status, logs, exec, stop and rm."""
+"""The commands that look at a run, or end it: ls, status, logs, exec, stop and rm."""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ import click
 
 from rankup.base.errors import InputError
 from rankup.base.formats.terminal import safe
-from rankup.cli.common import JobCommand, cluster_options, format_option, note, print_json, print_table
+from rankup.cli.common import JobCommand, cluster_options, format_option, note, place_options, print_json, print_table
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from rankup.runs import Status
+    from rankup.runs import Run, Status
 
-_NODES_SHOWN = 16
 _SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 
 run_argument = click.argument("reference", metavar="RUN")
@@ -25,7 +24,7 @@ runs_argument = click.argument("references", metavar="RUN...", nargs=-1, require
 
 
 @click.command("ls")
-@cluster_options
+@place_options
 @format_option()
 def ls(output_format: str, **cluster: Any) -> None:
     """List the namespace's runs, oldest first.
@@ -35,14 +34,13 @@ def ls(output_format: str, **cluster: Any) -> None:
       rankup ls -n training
     """
     from rankup.api import runs
-    from rankup.backends.kubernetes.state import seconds_since
     from rankup.base.formats import duration
 
     found = runs.ls(**cluster)
     if output_format == "json":
         print_json([one.to_json() for one in found])
     elif not found:
-        note("There are no runs in this namespace.")
+        note("There are no local runs." if cluster["local"] else "There are no runs in this namespace.")
     else:
         rows = [
             (
@@ -52,7 +50,7 @@ def ls(output_format: str, **cluster: Any) -> None:
                 s.kind,
                 s.attempt,
                 s.exit_code,
-                duration.show(seconds_since(s.created)),
+                duration.show(duration.seconds_since(s.created)),
             )
             for s in found
         ]
@@ -61,51 +59,31 @@ def ls(output_format: str, **cluster: Any) -> None:
 
 @click.command("status")
 @run_argument
-@click.option("--all", "show_all", is_flag=True, help=f"List every node, not {_NODES_SHOWN} of them.")
-@cluster_options
+@click.option("--all", "show_all", is_flag=True, help="List every node and every attempt.")
+@place_options
 @format_option()
 def status(reference: str, show_all: bool, output_format: str, **cluster: Any) -> None:
-    """Show how a run and its nodes stand. RUN is an id, or a name for its newest run.
+    """Show how a run and its nodes stand. RUN is an id, a name for its newest run, or a saved folder.
 
     \b
     Example:
       rankup status gpt --format json
     """
-    from collections import Counter
+    from rankup.api.places import backend
+    from rankup.cli.status_view import print_status
 
-    from rankup.api.runs import attach
-    from rankup.cli import progress
-
-    found = attach(reference, **cluster).status()
+    found = backend(reference, **cluster).status(reference)
     if output_format == "json":
         print_json(found.to_json())
-        return
-    click.echo(safe(f"{progress.outcome(found)}\n{progress.summary(found)}\n"))
-    # Among many nodes, those that differ from the rest are the ones to see.
-    peers = Counter((node.phase, node.exit_code) for node in found.nodes)
-    nodes = sorted(found.nodes, key=lambda node: peers[node.phase, node.exit_code])
-    shown = sorted(nodes if show_all else nodes[:_NODES_SHOWN], key=lambda node: node.index)
-    rows = [
-        (
-            "launcher" if n.index < 0 else n.index,
-            progress.phase_of(n, found),
-            n.pod or None,
-            n.host or None,
-            n.exit_code,
-            n.message * (n.message != found.message),
-        )
-        for n in shown
-    ]
-    print_table(("NODE", "PHASE", "POD", "HOST", "EXIT", "NOTE"), rows)
-    if len(nodes) > len(shown):
-        click.echo(f"... and {len(nodes) - len(shown)} more; --all lists them")
+    else:
+        print_status(found, show_all)
 
 
 @click.command("logs")
 @run_argument
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the run ends.")
 @click.option("--rank", type=int, metavar="R", help="Only this rank's output.")
-@cluster_options
+@place_options
 @format_option()
 def logs(reference: str, follow: bool, rank: int | None, output_format: str, **cluster: Any) -> None:
     """Print a run's output, each line under its rank. With --format json, one object a line.
@@ -119,14 +97,14 @@ def logs(reference: str, follow: bool, rank: int | None, output_format: str, **c
 
     run = attach(reference, **cluster)
     with Output(sys.stdout) as output:
-        run.client.session.on_notice = output.note
+        run.on_notice(output.note)
         in_blocks = follow and rank is None and output_format == "text"
         for line in run.output() if in_blocks else run.logs(follow, rank):
             if isinstance(line, str):
                 output.write_text(line)
             elif output_format == "json":
                 output.write_text(json.dumps({key: getattr(line, key) for key in line.__slots__}) + "\n")
-            elif line.event and line.event["event"] == "gap":
+            elif line.is_gap:
                 output.note(f"warning: {line.text}", "yellow")
             else:
                 output.write(line)
@@ -147,15 +125,17 @@ def execute(reference: str, node: int | None, rank: int | None, command: list[st
     Example:
       rankup exec gpt --node 1 -- nvidia-smi
     """
-    from rankup.api.runs import attach
+    from rankup.api.places import backend
     from rankup.backends.kubernetes.control import NODE_SCRIPT
 
     if node is not None and rank is not None:
         raise InputError("--node and --rank both choose the node", "give one of them")
-    run = attach(reference, **cluster)
+    run = backend(**cluster).find(reference)
+    if rank is not None:
+        node = run.node_of(rank)
     return run.exec(
         [*NODE_SCRIPT, "enter", *(command or _SHELL)],
-        node=node or 0 if rank is None else run.node_of(rank),
+        node=node or 0,
         stdin=sys.stdin.fileno() if sys.stdin else None,
         stdout=_unbuffered(sys.stdout.buffer),
         stderr=_unbuffered(sys.stderr.buffer),
@@ -174,10 +154,9 @@ def stop(references: tuple[str, ...], output_format: str, **cluster: Any) -> Non
     Example:
       rankup stop gpt-x7k2p
     """
-    from rankup.api.runs import attach
     from rankup.cli import progress
 
-    found = [attach(reference, unique=True, **cluster) for reference in references]
+    found = _find_all(references, cluster)
     for run in found:
         run.stop()
         if output_format == "text":
@@ -189,28 +168,34 @@ def stop(references: tuple[str, ...], output_format: str, **cluster: Any) -> Non
 
 @click.command("rm")
 @runs_argument
-@cluster_options
+@click.option("--history", is_flag=True, help="Also delete the run's history from its volume.")
+@place_options
 @format_option()
-def rm(references: tuple[str, ...], output_format: str, **cluster: Any) -> None:
-    """Delete all that a run made, its logs included. What it wrote to your volumes stays.
+def rm(references: tuple[str, ...], history: bool, output_format: str, **cluster: Any) -> None:
+    """Delete all that a run made, its pods' logs included. Its history, and what it wrote to your volumes, stay.
+
+    With --local, the history is all that a run has left, and it is deleted.
 
     \b
     Example:
       rankup rm gpt-x7k2p
     """
-    from rankup.api.runs import attach
-
-    found = [attach(reference, unique=True, **cluster) for reference in references]
+    found = _find_all(references, cluster)
     for run in found:
-        first = run.snapshot().first
-        release = first.annotation("meta.helm.sh/release-name") if first else ""
-        run.remove()
+        notes = run.remove(history)
         if output_format == "text":
             click.echo(f"{run.id} removed")
-        if release:
-            note(f"note: Helm still lists it; finish with `helm uninstall {release} -n {run.namespace}`")
+        for text in notes:
+            note(f"note: {text}")
     if output_format == "json":
         print_json({"removed": [run.id for run in found]})
+
+
+def _find_all(references: tuple[str, ...], where: dict[str, Any]) -> list[Run]:
+    """Before any is touched. A saved folder that has a run's name never stands for the run here."""
+    from rankup.api.places import backend
+
+    return [backend(**where).find(reference, unique=True) for reference in references]
 
 
 def _running(found: Status) -> str:

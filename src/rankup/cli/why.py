@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import click
 
 from rankup.base.errors import RankupError
 from rankup.base.formats.terminal import safe
-from rankup.cli.common import cluster_options, format_option, note, print_json, use_color
+from rankup.cli.common import format_option, note, place_options, print_json, use_color
 from rankup.tools.diagnose.model import RETRY_WORDS, Diagnosis, name_ranks
 
 if TYPE_CHECKING:
@@ -25,13 +25,14 @@ _explained: WeakKeyDictionary[Run, str] = WeakKeyDictionary()
 @click.command("why")
 @click.argument("targets", metavar="RUN | KIND/NAME | FILE... | -", nargs=-1, required=True)
 @format_option()
-@cluster_options
-def command(targets: tuple[str, ...], output_format: str, **where: str | None) -> None:
+@place_options
+def command(targets: tuple[str, ...], output_format: str, **where: Any) -> None:
     """Say why a run is pending, hung or dead.
 
     It names the first cause, the rank and node that had it, the lines that prove it, and the fix. A running job
-    is not disturbed. It also reads jobs that rankup did not start, and saved logs: files, folders, archives and
-    standard input. The exit code is 0 whenever it could answer, even if the answer is "no known cause".
+    is not disturbed. It also reads jobs that rankup did not start, a folder from `rankup save`, and saved logs:
+    files, folders, archives and standard input. The exit code is 0 whenever it could answer, even if the answer
+    is "no known cause".
 
     \b
     Examples:
@@ -74,7 +75,8 @@ def print_diagnosis(diagnosis: Diagnosis, err: bool = False) -> None:
     click.echo(cause + click.style(safe(diagnosis.summary), bold=True), err=err, color=color)
     previous = ""
     for label, text in _rows(diagnosis):
-        shown = click.style(f"{label * (label != previous):<9}", dim=True)
+        heading = "" if label == previous else label
+        shown = click.style(f"{heading:<9}", dim=True)
         click.echo(f"  {shown} {safe(text)}", err=err, color=color)
         previous = label
 

@@ -10,7 +10,7 @@ from rankup.kinds.model import Kind, Resource
 from rankup.plan.model import Plan
 from rankup.runs.cluster import Object
 
-__all__ = ["KINDS", "Kind", "Resource", "find", "manifests", "needs_ssh_key", "to_yaml", "warnings"]
+__all__ = ["KINDS", "Kind", "Resource", "find", "manifests", "needs_key", "needs_ssh_key", "to_yaml", "warnings"]
 
 KINDS: dict[str, Kind] = {
     "job": job.KIND,
@@ -71,6 +71,11 @@ def warnings(plan: Plan) -> list[Problem]:
 def needs_ssh_key(plan: Plan) -> bool:
     """Whether the Secret `ID-ssh` must be made. An MPIJob's operator brings its own way in, under that very name."""
     return plan.ssh and find(plan.job.kind).ssh_key
+
+
+def needs_key(plan: Plan) -> bool:
+    """Whether `run` should make the Secret `ID-key`, by which the agents know each other."""
+    return plan.job.supervise and find(plan.job.kind).key_secret
 
 
 def to_yaml(plan: Plan, manifests: list[Object], explain: bool = False) -> str:

@@ -28,7 +28,7 @@ _FIELDS = {
     "backoffLimit": ("kind", "a pod that came back alone would find its peers gone"),
     "failurePolicy": ("job `retries`", "with no supervisor, JobSet restarts the gang"),
     "podReplacementPolicy": ("job `retries`", "a node's old pod ends before its new one starts"),
-    "podFailurePolicy": ("job `retries`", "evicted (143) and killed (137) pods come back; others are final"),
+    "podFailurePolicy": ("rankup", "111 ends the Job; 110 gives way; with retries, 137 and 143 come back too"),
     "livenessProbe": ("job `retries`", "ends a frozen container, so that the gang can restart"),
     "matchFields": ("job `exclude_nodes`", ""),
     "schedulerName": ("job `queue`", "Volcano places all pods or none"),
@@ -40,8 +40,8 @@ _FIELDS = {
     "slotsPerWorker": ("launcher", "processes that MPI starts on each node"),
     "command": ("rankup", "node.sh runs the job's `setup`, then its `command` under the launcher"),
     "node.sh": ("rankup", "the job's `setup`, launcher and `command`"),
-    "binaryData": ("job `code`", "the packed folder"),
-    "terminationGracePeriodSeconds": ("rankup", "time for the ranks to checkpoint after SIGTERM"),
+    "agent.pyz": ("rankup", "the agent, the same for every job; `base64 -d` gives a zip of its source"),
+    "terminationGracePeriodSeconds": ("job `grace`", "time for the ranks to checkpoint after SIGTERM"),
     "podAntiAffinity": ("rankup", "one pod on each node"),
     "dnsPolicy": ("rankup", "a pod on the host's network resolves Services only with this"),
     "ports": ("rankup", "read by the operator, or by the scheduler to keep host ports apart"),
@@ -62,14 +62,19 @@ _VARIABLES = {
     "RANKUP_PEERS": "each node's name, with %d for its index",
     "RANKUP_LEAD": "the launcher pod, to which the nodes report",
     "RANKUP_ROLE": "this pod runs mpirun and holds no ranks",
-    "RANKUP_POD": "the pod's name ends with its node's index",
+    "RANKUP_POD": "for the journal; under an MPIJob it also ends with the node's index",
+    "RANKUP_MACHINE": "for the journal, which says where each attempt ran",
+    "RANKUP_JOB_UID": "known only to this Job's pods, so the agents prove with it that they belong",
+    "RANKUP_KEY": "the agents prove with it that they belong; without the Secret, DNS must vouch for each",
+    "RANKUP_MEMBERS": "the addresses from which nodes may join when there is no key",
+    "RANKUP_TURN": "how often this node has given way to another gang",
     "RANKUP_RSH": "the operator's way into the workers, in place of ssh",
     "RANKUP_REPLACED": "nothing replaces a lost pod, so the others do not wait for it",
     "RANKUP_FIRST_ATTEMPT": "how often the operator has restarted the gang",
 }
 _FOLDERS = {
     FILES_DIR: "the scripts of the ConfigMap above",
-    SCRATCH_DIR: "the supervisor's state, and the unpacked code",
+    SCRATCH_DIR: "the agent's state, and the unpacked code",
     CODE_DIR: "the job's `code`, packed",
     SSH_DIR: "the key pair with which MPI reaches the nodes",
 }
@@ -128,8 +133,12 @@ class Explainer:
             return "fabric", "pins memory" if key == "capabilities" else "opens the host's RDMA devices"
         if key == "replicas" and parent in ("Worker", "Master"):
             return "job `nodes`", "one pod for each node"
-        if parent == "data" and key != "node.sh":
-            return "rankup", "the supervisor, the same for every job"
+        if parent == "data" and key == "setup.sh":
+            return "job `setup`", ""
+        if parent == "data" and key == "mpi.sh":
+            return "launcher", "how MPI reaches the nodes, the same for every job"
+        if parent == "binaryData" and key not in _FIELDS:
+            return "job `code`", "the packed folder"
         return _FIELDS.get(key)
 
     def _item(self, parent: str, item: dict[str, Any]) -> tuple[str, str] | None:

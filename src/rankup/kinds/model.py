@@ -38,6 +38,7 @@ class Kind:
     operator: str | None = None  # what the cluster must have installed
     extra: tuple[Resource, ...] = ()  # other custom resources that it makes
     ssh_key: bool = True  # whether MPI needs a key pair from rankup
+    key_secret: bool = False  # whether the agents' key comes from the Secret `ID-key`, and not from a Job's uid
     recreates: bool = False  # whether its controller can restart a gang that has no supervisor
     check: Callable[[Plan], Iterable[Problem]] = _no_problems  # errors for what cannot work, and warnings
 

@@ -19,7 +19,8 @@ def wiring(plan: Plan, env: tuple[Setting, ...], ssh_key: SecretFiles | None) ->
     """A worker takes its index from its pod's name, which every release of both operators ends with it."""
     lead = Setting("RANKUP_LEAD", f"{plan.id}-lead")
     own_name = pod.from_field("RANKUP_POD", "metadata.name")
-    return pod.Wiring((own_name, lead, *env), ssh_key=ssh_key, uses_ssh=ssh_key is not None, has_launcher=True)
+    variables = (own_name, lead, *env, *pod.key_from_secret(plan))
+    return pod.Wiring(variables, ssh_key=ssh_key, uses_ssh=ssh_key is not None, has_launcher=True)
 
 
 def around(plan: Plan) -> list[Object]:
@@ -76,5 +77,6 @@ KIND = Kind(
     suspend=("spec", "runPolicy", "suspend"),
     operator="mpi-operator 0.5 or later",
     ssh_key=False,
+    key_secret=True,
     check=check,
 )

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from rankup.base.errors import Problem
-from rankup.kinds import mpijob, objects, pod
+from rankup.kinds import members, mpijob, objects, pod
 from rankup.kinds.model import MAIN, Resource
 from rankup.plan.model import Mount, Plan, Setting
 from rankup.runs.cluster import Object
@@ -18,9 +18,14 @@ _FIRST_WORKER = {"training.kubeflow.org/replica-type": "worker", "training.kubef
 def build(plan: Plan, code: Mount | None) -> list[Object]:
     """This operator gives its pods no DNS names, so node 0 gets a Service of its own."""
     master = objects.service(plan, f"{plan.id}-master", _FIRST_WORKER)
-    env = (Setting("MASTER_ADDR", f"{plan.id}-master"), Setting("RANKUP_RSH", "/etc/mpi/kubexec.sh"))
+    env = (
+        Setting("MASTER_ADDR", f"{plan.id}-master"),
+        Setting("RANKUP_RSH", "/etc/mpi/kubexec.sh"),
+        *members.variables(plan),
+    )
     spec = mpijob.spec(plan, pod.node(plan, code, mpijob.wiring(plan, env, ssh_key=None)))
-    return [master, *mpijob.around(plan), objects.workload(plan, MPI_JOB, {"mainContainer": MAIN} | spec)]
+    services = [master, *members.service(plan)]
+    return [*services, *mpijob.around(plan), objects.workload(plan, MPI_JOB, {"mainContainer": MAIN} | spec)]
 
 
 def check(plan: Plan) -> Iterator[Problem]:

@@ -55,8 +55,10 @@ def service(plan: Plan, name: str, selector: dict[str, str] | None = None) -> Ob
 
 
 def files(plan: Plan) -> Object:
-    """The run's first object: its scripts, and its record."""
+    """The run's first object: its scripts, the agent and its record."""
     made = new(plan, CONFIG_MAP, plan.id, data=dict(plan.files))
+    if plan.programs:
+        made["binaryData"] = {name: base64.b64encode(data).decode() for name, data in plan.programs.items()}
     made["metadata"]["annotations"] = {RECORD: plan.record.dumps()}
     return made
 

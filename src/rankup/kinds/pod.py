@@ -9,7 +9,7 @@ from rankup.base.errors import SpecError
 from rankup.kinds import objects, patch, placement, spelling
 from rankup.kinds.model import MAIN
 from rankup.plan.model import FILES_DIR, SCRATCH_DIR, SSH_DIR, Mount, Plan, Setting
-from rankup.plan.sources import ConfigFiles, PodField, Scratch, SecretFiles
+from rankup.plan.sources import ConfigFiles, PodField, Scratch, SecretFiles, SecretKey
 from rankup.runs.cluster import Object
 from rankup.runs.cluster.labels import ROLE_LABEL
 
@@ -38,6 +38,20 @@ def from_field(name: str, path: str) -> Setting:
 def peers(pattern: str) -> tuple[Setting, ...]:
     """The variables that name the nodes, from a DNS name with `%d` for the index."""
     return Setting("MASTER_ADDR", pattern % 0), Setting("RANKUP_PEERS", pattern)
+
+
+def key_from_secret(plan: Plan) -> tuple[Setting, ...]:
+    """The key of a kind whose pods share no secret of their own. `run` makes the Secret; without it, DNS vouches."""
+    if not plan.job.supervise:
+        return ()
+    return (Setting("RANKUP_KEY", value_from=SecretKey(f"{plan.id}-key", "key", optional=True)),)
+
+
+def _seat(plan: Plan) -> tuple[Setting, ...]:
+    """The variables from which the journal learns where each node ran."""
+    if not plan.job.supervise:
+        return ()
+    return from_field("RANKUP_POD", "metadata.name"), from_field("RANKUP_MACHINE", "spec.nodeName")
 
 
 def node(plan: Plan, code: Mount | None, wiring: Wiring) -> Object:
@@ -136,7 +150,7 @@ def _spec(plan: Plan, mounts: list[Mount], wiring: Wiring) -> Object:
 def _main(plan: Plan, mounts: list[Mount], wiring: Wiring) -> Object:
     job, tuning = plan.job, plan.tuning
     # The job's own variable of the same name wins over the kind's.
-    env = {setting.name: setting for setting in (*wiring.env, *plan.env)}
+    env = {setting.name: setting for setting in (*wiring.env, *_seat(plan), *plan.env)}
     container = {
         "name": MAIN,
         "image": job.image,

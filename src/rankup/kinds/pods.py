@@ -17,7 +17,12 @@ _KUEUE = "kueue.x-k8s.io/"
 
 def build(plan: Plan, code: Mount | None) -> list[Object]:
     """The Pods share every part that is the same in all of them, so thousands cost little: do not edit one."""
-    env = (Setting("NODE_RANK", "0"), Setting("RANKUP_REPLACED", "0"), *pod.peers(f"{plan.id}-%d.{plan.id}"))
+    env = (
+        Setting("NODE_RANK", "0"),
+        Setting("RANKUP_REPLACED", "0"),
+        *pod.peers(f"{plan.id}-%d.{plan.id}"),
+        *pod.key_from_secret(plan),
+    )
     template = pod.node(plan, code, pod.Wiring(env, {"subdomain": plan.id}))
     queue = plan.job.queue.kueue if plan.job.queue else None
     if queue:
@@ -55,4 +60,4 @@ def check(plan: Plan) -> Iterator[Problem]:
         yield Problem(message, "kind job replaces it", ("retries",), severity="note")
 
 
-KIND = Kind(POD, build, succeeded=None, suspend=(), check=check)
+KIND = Kind(POD, build, succeeded=None, suspend=(), key_secret=True, check=check)

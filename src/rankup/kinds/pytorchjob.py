@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterator
 
 from rankup.base.errors import Problem
-from rankup.kinds import objects, placement, pod
+from rankup.kinds import members, objects, placement, pod
 from rankup.kinds.model import Kind, Resource
 from rankup.plan.model import Mount, Plan, Setting
 from rankup.runs.cluster import Object
@@ -17,7 +17,7 @@ _CONTAINER = "pytorch"
 
 def build(plan: Plan, code: Mount | None) -> list[Object]:
     """The operator's MASTER_PORT wins over ours, so the port that it reads it from is declared."""
-    env = (Setting("MASTER_ADDR", f"{plan.id}-master-0"),)
+    env = (Setting("MASTER_ADDR", f"{plan.id}-master-0"), *pod.key_from_secret(plan), *members.variables(plan))
     template = pod.node(plan, code, pod.Wiring(env, container=_CONTAINER, master_port="pytorchjob-port"))
     del template["spec"]["restartPolicy"]
     # ExitCode replaces a pod that ends with 128 or more: one that was killed or taken away.
@@ -34,7 +34,7 @@ def build(plan: Plan, code: Mount | None) -> list[Object]:
         "runPolicy": policy | placement.scheduling_policy(plan, plan.nodes),
         "pytorchReplicaSpecs": replicas,
     }
-    return [*placement.pod_group(plan, plan.nodes), objects.workload(plan, PYTORCH_JOB, spec)]
+    return [*members.service(plan), *placement.pod_group(plan, plan.nodes), objects.workload(plan, PYTORCH_JOB, spec)]
 
 
 def check(plan: Plan) -> Iterator[Problem]:
@@ -54,6 +54,7 @@ KIND = Kind(
     succeeded="Succeeded",
     suspend=("spec", "runPolicy", "suspend"),
     container=_CONTAINER,
+    key_secret=True,
     operator="Kubeflow's training-operator 1.x",
     check=check,
 )

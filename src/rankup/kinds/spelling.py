@@ -23,8 +23,9 @@ def escape(text: str) -> str:
 def variable(setting: Setting) -> Object:
     """An entry of a container's `env`."""
     match setting.value_from:
-        case sources.SecretKey(secret, key):
-            return {"name": setting.name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
+        case sources.SecretKey(secret, key, optional):
+            reference = without_empty({"name": secret, "key": key, "optional": optional})
+            return {"name": setting.name, "valueFrom": {"secretKeyRef": reference}}
         case sources.PodField(path):
             return {"name": setting.name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
         case None:

@@ -70,6 +70,8 @@ def _features(job: Job) -> Iterator[Doubt]:
     if job.results and not job.pod and not any(map(PurePosixPath(job.results).is_relative_to, lasting)):
         message = f"{job.results} is on no claim or bucket, so on a cluster it is gone when the pods end"
         yield message, "mount a claim there, as in `mounts: {/results: pvc:NAME}`", ("results",)
-    for field in ("timeout", "stall_timeout"):
+    if job.grace and job.grace.fault and job.grace.fault != job.grace.stop and not job.supervise:
+        yield "`grace.fault` needs the supervisor, which is off", "remove `supervise: false`", ("grace",)
+    for field in ("timeout", "stall_timeout", "history"):
         if not job.supervise and getattr(job, field):
             yield f"`{field}` needs the supervisor, which is off", "remove `supervise: false`", (field,)

@@ -19,6 +19,7 @@ FILES_DIR = "/rankup"
 SCRATCH_DIR = "/run/rankup"
 CODE_DIR = "/rankup-code"
 SSH_DIR = "/rankup-ssh"
+HISTORY_DIR = "/rankup-history"
 
 
 @dataclass(frozen=True)
@@ -130,12 +131,14 @@ class Plan:
     private: dict[str, str] = field(repr=False)  # values for the Secret `ID-env`, to which `env` refers
     requests: tuple[Setting, ...]
     limits: tuple[Setting, ...]
-    mounts: tuple[Mount, ...]  # the user's, the fabric's and /dev/shm; the kind adds the four folders above
+    mounts: tuple[Mount, ...]  # the user's, the fabric's, the history's and /dev/shm; the kind adds rankup's own
     annotations: dict[str, str]  # what the fabric and the mounts need on the pod
     node_selector: dict[str, str]  # the machine's and the user's
     tolerations: tuple[Toleration, ...]  # rankup's own
     ports: dict[str, int]  # master, control and, for MPI, ssh
     files: dict[str, str]  # mounted at FILES_DIR
+    programs: dict[str, bytes] = field(repr=False)  # beside them: the agent, if the job is supervised
+    grace_seconds: int  # the pod's: the ranks' time to checkpoint, and the agent's to report
     record: Record
     warnings: tuple[Problem, ...]
 
@@ -157,11 +160,6 @@ class Plan:
     def ssh(self) -> bool:
         """Whether the nodes need a key pair at SSH_DIR."""
         return self.launch.mpi
-
-    @property
-    def grace_seconds(self) -> int:
-        """The pod's termination grace period: the ranks' time to checkpoint, and the supervisor's to report."""
-        return 120
 
     @property
     def liveness(self) -> Probe | None:

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 
 from rankup.base.catalog.machines import Machine
 from rankup.base.errors import InputError, Problem, SpecError
-from rankup.base.formats import duration
 from rankup.base.formats.names import MAX_ID, is_name, to_name
-from rankup.plan import advice, choices, command, fabrics, resources, script
+from rankup.plan import advice, agentzip, choices, command, fabrics, resources, script, supervision
+from rankup.plan import history as histories
 from rankup.plan.environment import Environment, sort_variables
+from rankup.plan.history import History
 from rankup.plan.launchers import LAUNCHERS
 from rankup.plan.model import Launch, Mount, Plan, Setting, Tuning
 from rankup.plan.profilers import profiling
@@ -23,8 +24,10 @@ from rankup.spec.variables import fill_run_id, unfilled
 MASTER_PORT = 29500
 
 
-def build(job: Job, run_id: str | None = None, *, ports: dict[str, int] | None = None) -> Plan:
-    """Decide every default. With no `run_id` the run takes the job's name.
+def build(
+    job: Job, run_id: str | None = None, *, ports: dict[str, int] | None = None, history: History | None = None
+) -> Plan:
+    """Decide every default. With no `run_id` the run takes the job's name. `history` replaces the job's own.
 
     Raises:
         SpecError: with the position of each mistake, where the job came from a file.
@@ -34,7 +37,7 @@ def build(job: Job, run_id: str | None = None, *, ports: dict[str, int] | None =
         hint = f"use at most {MAX_ID} lower-case letters, digits and hyphens, such as {to_name(run_id, MAX_ID)}"
         raise InputError(f"{run_id!r} is not a valid run id", hint)
     try:
-        return _build(job.replace(**fill_run_id(job.given(), run_id)), run_id, ports or {})
+        return _build(job.replace(**fill_run_id(job.given(), run_id)), run_id, ports or {}, history)
     except SpecError as error:
         raise SpecError.of(sorted(job.locate(error.problems), key=lambda problem: problem.line or 0)) from None
 
@@ -47,9 +50,10 @@ def _collected(problems: list[Problem]) -> Iterator[None]:
         problems.extend(error.problems)
 
 
-def _build(job: Job, run_id: str, chosen_ports: dict[str, int]) -> Plan:
+def _build(job: Job, run_id: str, chosen_ports: dict[str, int], history: History | None) -> Plan:
     environment = sort_variables(job, run_id)
-    problems, procs = [*environment.problems, *unfilled(job.given())], job.procs or 1
+    problems = [*environment.problems, *supervision.problems(job), *unfilled(job.given())]
+    procs = job.procs or 1
     if (job.workdir or "").startswith("~"):
         problems.append(Problem("`~` never expands in `workdir`", "write the whole path", ("workdir",)))
     with _collected(problems):
@@ -63,11 +67,17 @@ def _build(job: Job, run_id: str, chosen_ports: dict[str, int]) -> Plan:
         launch = choices.pick("launcher", job.launcher.type, LAUNCHERS)(job, procs)
     with _collected(problems):
         words = command.shell_words(job, procs)
+    with _collected(problems):
+        grace = supervision.grace(job)
+    with _collected(problems):
+        history = history or histories.choose(job)
     if problems:
         raise SpecError.of(problems)
 
     ports = _ports(job, run_id, launch, tuning) | chosen_ports
     record = _record(job, machine, fabric, tuning, gpus, procs)
+    if history:
+        record = dataclasses.replace(record, history=history.folder, history_volume=history.volume)
     env = _variables(job, record, procs, tuning, environment, run_id, ports["master"])
     kept = tuple(s.name for s in env if s.origin != "fabric" and script.is_library_variable(s.name))
     node_script = script.NodeScript(
@@ -80,13 +90,14 @@ def _build(job: Job, run_id: str, chosen_ports: dict[str, int]) -> Plan:
         rank_script=tuple(profile.script),
         programs=(*launch.programs, *profile.programs),
         ssh_port=ports.get("ssh"),
-        config=_supervision(job, record, launch, ports["control"]),
+        settings=supervision.settings(job, record, launch, ports["control"], env, history),
     )
     requests, limits = resources.compute(job, machine, gpus)
     limits += [dataclasses.replace(setting, origin="fabric") for setting in tuning.resources]
     shm = resources.shared_memory(job, requests + limits, gpus)
     if not requests and any(setting.name.startswith("hugepages") for setting in limits):
         requests.append(Setting("cpu", "1", "a pod with huge pages must request CPU or memory", "rankup"))
+    mounts = _mounts(job, tuning, shm, history)
     warnings = (*tuning.warnings, *profile.warnings, *advice.warnings(job, machine, record))
     return Plan(
         id=run_id,
@@ -101,12 +112,14 @@ def _build(job: Job, run_id: str, chosen_ports: dict[str, int]) -> Plan:
         private=environment.private,
         requests=tuple(requests),
         limits=tuple(limits),
-        mounts=_mounts(job, tuning, shm),
-        annotations=tuning.annotations | resources.mount_annotations(job),
+        mounts=mounts,
+        annotations=tuning.annotations | resources.mount_annotations(mounts),
         node_selector=machine.node_labels | job.node_selector,
         tolerations=choices.tolerations(job, machine, gpus),
         ports=ports,
         files=node_script.files(),
+        programs={agentzip.NAME: agentzip.archive()} if job.supervise else {},
+        grace_seconds=grace.pod,
         record=record,
         warnings=tuple(job.locate(warnings)),
     )
@@ -119,7 +132,10 @@ def _ports(job: Job, run_id: str, launch: Launch, tuning: Tuning) -> dict[str, i
     master = job.launcher.port or base
     # Programs often take the ports just above MASTER_PORT for stores of their own.
     control, ssh = [port for port in range(base - 2000, base - 1997) if port != master][:2]
-    return {"master": master, "control": control} | ({"ssh": ssh} if launch.mpi else {})
+    ports = {"master": master, "control": control}
+    if launch.mpi:
+        ports["ssh"] = ssh
+    return ports
 
 
 def _record(job: Job, machine: Machine, fabric: str, tuning: Tuning, gpus: int, procs: int) -> Record:
@@ -141,6 +157,7 @@ def _record(job: Job, machine: Machine, fabric: str, tuning: Tuning, gpus: int, 
         retries=job.retries,
         metrics=job.metrics,
         results=job.results,
+        journal=job.supervise,
     )
 
 
@@ -165,24 +182,10 @@ def _variables(
     return tuple(merged.values())
 
 
-def _mounts(job: Job, tuning: Tuning, shm: Mount) -> tuple[Mount, ...]:
+def _mounts(job: Job, tuning: Tuning, shm: Mount, history: History | None) -> tuple[Mount, ...]:
+    """Of two mounts at one path, the later wins."""
     mounts = [shm, *(dataclasses.replace(mount, origin="fabric") for mount in tuning.mounts)]
-    return tuple({mount.path.rstrip("/"): mount for mount in mounts + resources.user_mounts(job)}.values())
-
-
-def _supervision(job: Job, record: Record, launch: Launch, port: int) -> dict[str, int | None]:
-    def seconds(text: str | None) -> int | None:
-        return round(duration.parse(text)) if text else None
-
-    # A user who chooses NCCL's network by hand has been warned, and has the last word.
-    strict = not record.fallback and not {"NCCL_NET", "NCCL_NET_GDR_LEVEL"} & set(job.env)
-    return {
-        "port": port,
-        "retries": job.retries,
-        "start_timeout": seconds(job.start_timeout),
-        "timeout": seconds(job.timeout),
-        "stall_timeout": seconds(job.stall_timeout),
-        "mpi": launch.mpi or None,
-        "fast": (strict and record.fabric != "tcp") or None,
-        "gpudirect": (strict and record.gpudirect) or None,
-    }
+    mounts += resources.user_mounts(job)
+    if history and history.mount:
+        mounts.append(history.mount)
+    return tuple({mount.path.rstrip("/"): mount for mount in mounts}.values())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from fractions import Fraction
 
 from rankup.base.catalog.machines import Machine
@@ -55,15 +56,16 @@ def user_mounts(job: Job) -> list[Mount]:
     names: dict[str | sources.VolumeSource, str] = {}
     mounts = []
     for index, (path, spec) in enumerate(job.mounts.items()):
-        source = _source(spec)
+        source = source_of(spec)
         name = names.setdefault(path if spec.scratch else source, f"{to_name(path, 50)}-{index}")
-        mounts.append(Mount(name, path, source, spec.read_only, spec.sub_path or _bucket(spec)[1], origin="job"))
+        mounts.append(Mount(name, path, source, spec.read_only, sub_path_of(spec), origin="job"))
     return mounts
 
 
-def mount_annotations(job: Job) -> dict[str, str]:
+def mount_annotations(mounts: Iterable[Mount]) -> dict[str, str]:
     """What the mounts need on the pod: GKE adds its Cloud Storage sidecar only when asked."""
-    return {"gke-gcsfuse/volumes": "true"} if any(spec.gcs for spec in job.mounts.values()) else {}
+    has_bucket = any(isinstance(mount.source, sources.Bucket) for mount in mounts)
+    return {"gke-gcsfuse/volumes": "true"} if has_bucket else {}
 
 
 def _bucket(spec: MountSpec) -> tuple[str, str | None]:
@@ -71,7 +73,11 @@ def _bucket(spec: MountSpec) -> tuple[str, str | None]:
     return bucket, folder or None
 
 
-def _source(spec: MountSpec) -> sources.VolumeSource:
+def sub_path_of(spec: MountSpec) -> str | None:
+    return spec.sub_path or _bucket(spec)[1]
+
+
+def source_of(spec: MountSpec) -> sources.VolumeSource:
     if spec.pvc:
         return sources.Claim(spec.pvc)
     if spec.host:

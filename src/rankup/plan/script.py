@@ -1,7 +1,7 @@
 """The node script: POSIX shell that runs in every pod, and in every node of a local run.
 
-Called with no argument it hands over to the supervisor, which calls it back for each step: `prepare` once, then
-`launch` for each attempt; the launcher calls `rank`. With no supervisor it takes those steps itself. Counts and
+Called with no argument it hands over to the agent, which calls it back for each step: `prepare` once, then
+`launch` for each attempt; the launcher calls `rank`. With no agent it takes those steps itself. Counts and
 addresses come from variables, so the script is the same at any size.
 """
 
@@ -11,14 +11,16 @@ import json
 import re
 import shlex
 from dataclasses import dataclass
-from importlib import resources
-from typing import Any
 
+from rankup.agent.protocol import codec
+from rankup.agent.protocol.settings import Settings
+from rankup.plan import agentzip
 from rankup.plan.environment import Environment
 from rankup.plan.model import CODE_DIR, FILES_DIR, SCRATCH_DIR, Launch
 from rankup.spec.model import Job
 
-_NEW_ENOUGH = "import json, sys; sys.exit(sys.version_info < (3, 8))"  # python3-minimal has no json
+_NEW_ENOUGH = "import json, sys, zlib; sys.exit(sys.version_info < (3, 8))"  # python3-minimal has no json
+_AGENT = f'-IS "$RANKUP_FILES/{agentzip.NAME}"'
 _BARE = "no supervisor on this node (%s): no rank prefixes, gang stop, retries, timeouts or stacks"
 
 
@@ -35,7 +37,7 @@ class NodeScript:
     rank_script: tuple[str, ...]  # it may rewrite "$@"
     programs: tuple[str, ...]
     ssh_port: int | None
-    config: dict[str, Any]  # the supervisor's
+    settings: Settings
 
     def files(self) -> dict[str, str]:
         """What is mounted at FILES_DIR."""
@@ -43,8 +45,8 @@ class NodeScript:
         files = {"node.sh": "\n".join(lines) + "\n"}
         if self.job.setup:
             files["setup.sh"] = self.job.setup.rstrip("\n") + "\n"
-        for name in ["mpi.sh"] * self.launch.mpi + ["supervisor.py"] * self.job.supervise:
-            files[name] = resources.files("rankup.agent").joinpath(name).read_text(encoding="utf-8")
+        if self.launch.mpi:
+            files["mpi.sh"] = agentzip.mpi_script()
         return files
 
     def _header(self) -> list[str]:
@@ -68,34 +70,50 @@ class NodeScript:
             said = shlex.quote(f"rankup: the workdir {self.job.workdir} does not exist: correct `workdir`")
             steps.append(f"cd {shlex.quote(self.job.workdir)} 2>/dev/null || {{ echo {said}; exit 1; }}")
         if self.fabric_script:
-            kept = " ".join(f'rankup_{name}="${name}"' for name in self.kept)
-            restored = " ".join(f'{name}="$rankup_{name}"' for name in self.kept)
-            steps += _on_nodes([*[kept] * bool(kept), *self.fabric_script, *[f"export {restored}"] * bool(kept)])
+            steps += _on_nodes(self._fabric_steps())
         steps += [f"export {name}={words}" for name, words in self.environment.node.items()]
         if self.job.setup:
-            source = '. "$RANKUP_FILES/setup.sh"; set +u'
-            found = f"command -v {shlex.quote(self.programs[0])} >/dev/null" if self.launch.mpi else ""
-            steps.append(f'if [ "$RANKUP_ROLE" != launcher ] || ! {found}; then {source}; fi' if found else source)
+            steps.append(self._setup_step())
         for program in self.programs:
             said = shlex.quote(f"rankup: {program} is not on PATH: install it in the image, or set `launcher.path`")
             steps.append(f"command -v {shlex.quote(program)} >/dev/null || {{ echo {said}; exit 127; }}")
-        steps += ["serve"] * self.launch.mpi
+        if self.launch.mpi:
+            steps.append("serve")
         # Outside POSIX mode bash would write `declare`, which makes the variables local to `restore`.
         steps.append('export RANKUP_WORKDIR="$PWD"; (umask 077; POSIXLY_CORRECT=1; export -p >"$RANKUP_DIR/env")')
         return _function("prepare", steps)
 
+    def _fabric_steps(self) -> list[str]:
+        """The vendor's script, after which the variables that the job set get their values back."""
+        if not self.kept:
+            return list(self.fabric_script)
+        saved = " ".join(f'rankup_{name}="${name}"' for name in self.kept)
+        restored = " ".join(f'{name}="$rankup_{name}"' for name in self.kept)
+        return [saved, *self.fabric_script, f"export {restored}"]
+
+    def _setup_step(self) -> str:
+        """A launcher pod runs `setup` only if that must be what installs mpirun."""
+        source = '. "$RANKUP_FILES/setup.sh"; set +u'
+        if not self.launch.mpi:
+            return source
+        has_launcher = f"command -v {shlex.quote(self.programs[0])} >/dev/null"
+        return f'if [ "$RANKUP_ROLE" != launcher ] || ! {has_launcher}; then {source}; fi'
+
     def _launch(self) -> list[str]:
         start = 'set -- sh "$RANKUP_FILES/node.sh" rank'
-        lines = _function(
-            "launch",
-            [f'restore; cd "$RANKUP_WORKDIR"; {start}', *["choose_hosts"] * self.launch.mpi, self.launch.command],
-        )
-        return lines + (_function("node", [start, self.launch.per_node]) if self.launch.per_node else [])
+        steps = [f'restore; cd "$RANKUP_WORKDIR"; {start}']
+        if self.launch.mpi:
+            steps.append("choose_hosts")
+        lines = _function("launch", [*steps, self.launch.command])
+        if self.launch.per_node:
+            lines += _function("node", [start, self.launch.per_node])
+        return lines
 
     def _rank(self) -> list[str]:
-        steps = ['cd "$RANKUP_WORKDIR"'] * self.launch.mpi + list(self.launch.rank_env)
+        steps = ['cd "$RANKUP_WORKDIR"'] if self.launch.mpi else []
+        steps += self.launch.rank_env
         steps += [f"export {name}={words}" for name, words in self.environment.rank.items()]
-        shim = '${RANKUP_PYTHON:+"$RANKUP_PYTHON" -IS "$RANKUP_FILES/supervisor.py" rank} ' * self.job.supervise
+        shim = f'${{RANKUP_PYTHON:+"$RANKUP_PYTHON" {_AGENT} rank}} ' if self.job.supervise else ""
         if self.rank_script:
             return _function("rank", [*steps, f"set -- {self.command}", *self.rank_script, f'exec {shim}"$@"'])
         return _function("rank", [*steps, f"exec {shim}{self.command}"])
@@ -103,15 +121,14 @@ class NodeScript:
     def _main(self) -> list[str]:
         lines = ['case "$1" in stop | stacks | alive | "") ;; *) set -e; "$@"; exit ;; esac']
         if self.job.supervise:
-            config = shlex.quote(json.dumps({key: value for key, value in self.config.items() if value is not None}))
             lines += [
-                f"export RANKUP_CONFIG={config}",
+                f"export RANKUP_CONFIG={shlex.quote(codec.dumps(self.settings))}",
                 f'for py in python3 python; do $py -ISc "{_NEW_ENOUGH}" 2>/dev/null &&',
-                '  exec $py -IS "$RANKUP_FILES/supervisor.py" "$@"; done',
+                f'  exec $py {_AGENT} "$@"; done',
             ]
         reason = "the image has no Python 3.8 or later" if self.job.supervise else "supervise is false"
         event = json.dumps({"message": _BARE % reason, "event": "bare"})
-        wait = f"run_bare {self.config['start_timeout']:d}" if self.launch.mpi else "launch"
+        wait = f"run_bare {self.settings.start_timeout:d}" if self.launch.mpi else "launch"
         return [
             *lines,
             '[ -z "$1" ] || { [ "$1" = alive ]; exit; }',

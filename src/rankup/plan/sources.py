@@ -11,6 +11,7 @@ class SecretKey:
 
     secret: str
     key: str
+    optional: bool = False  # whether the pod may start without it
 
 
 @dataclass(frozen=True)

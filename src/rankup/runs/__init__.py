@@ -2,11 +2,12 @@
 
 from rankup.runs.lines import Event, LogLine, parse_event, parse_line
 from rankup.runs.run import Run
-from rankup.runs.status import FINAL_STATES, FORMAT, NodeStatus, Record, State, Status
+from rankup.runs.status import FINAL_STATES, FORMAT, AttemptStatus, NodeStatus, Record, State, Status
 
 __all__ = [
     "FINAL_STATES",
     "FORMAT",
+    "AttemptStatus",
     "Event",
     "LogLine",
     "NodeStatus",

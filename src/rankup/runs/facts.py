@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from rankup.agent.journal import Journal
 from rankup.runs import lines
 from rankup.runs.cluster import Event, Node, Pod, View, Workload
-from rankup.runs.status import State
+from rankup.runs.run import node_name
+from rankup.runs.status import Record, State, Status
 
 
 @dataclass
@@ -16,6 +18,10 @@ class Facts:
     state: State | None = None
     message: str = ""  # the status line of the run
     fault: lines.Event | None = None
+    journal: Journal | None = None
+    silent_nodes: tuple[int, ...] = ()  # those that the cluster shows as running, and that do not answer
+    has_stacks: bool = True  # false for a saved run, and for a job that rankup did not start
+    has_pods: bool = True  # if not, the names of pods below are made up, and must not be shown
     released: bool = False  # whether rankup itself suspended the workload and ended the pods that were left
     procs: int | None = None  # ranks per node
     nodes_wanted: int | None = None
@@ -32,6 +38,28 @@ class Facts:
     neighbours: list[Pod] = field(default_factory=list)  # other pods that hold resources
     notes: list[str] = field(default_factory=list)  # what could not be gathered
 
+    @classmethod
+    def of(cls, record: Record, status: Status, journal: Journal | None) -> Facts:
+        """What any run can tell."""
+        facts = cls(status.state, status.message, status.fault, journal, notes=[_sentence(gap) for gap in status.gaps])
+        facts.procs = None if record.launcher == "none" else record.procs
+        facts.nodes_wanted = sum(node.index >= 0 for node in status.nodes) or record.nodes
+        facts.sockets_wanted = record.fabric == "tcp" or record.fallback
+        facts.has_pods = status.kind != "local"
+        places = [(node.index, node.pod, node.host) for node in status.nodes]
+        for attempt in reversed(journal.attempts) if journal else ():
+            places += [(seat.node, seat.pod, seat.host) for seat in attempt.seats]
+        for index, pod, host in places:
+            if name := pod if facts.has_pods else node_name(index):
+                facts.indexes.setdefault(name, index)
+            if pod and host:
+                facts.hosts.setdefault(pod, host)
+        return facts
+
     def pod_on(self, host: str) -> str:
         """The name of the run's pod on that Kubernetes node, or the empty string."""
         return next((pod for pod, placed_on in self.hosts.items() if placed_on == host), "")
+
+
+def _sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."

@@ -1,21 +1,4 @@
-"""The lines that a supervised node writes.
-
-`[rank3]: text` is a rank's output, `[rankup] {...}` is an event, and anything else comes from `setup` or from the
-launcher. Every event has `event`, `message`, `node` (-1 on a launcher pod) and `attempt` (from 0). The others:
-
-    waiting     the lead still lacks some nodes; `missing` lists the first few
-    started     an attempt began on this node; `ranks` is [first, last]
-    exited      a rank of this node ended badly on its own; `rank`, `code`
-    stacks      `stacks` maps this node's ranks to their Python stacks, taken before a stalled attempt is ended
-    restarting  the gang starts again; it carries a fault
-    finished    the last line, and the pod's termination message; `state`, and a fault unless it succeeded
-    bare        the node runs with no supervisor
-
-A fault is the gang's first failure, the same on every node: `reason`, `code`, `rank` and `at` (its node), the last
-two null where no one is singled out. A code of 128 + N is signal N. The reasons are `exit` (a rank), `launcher`,
-`setup`, `start-timeout`, `timeout`, `stall`, `frozen` (silent or stopped), `lost` (its connection broke),
-`terminated` (its pod got SIGTERM), `fallback` (NCCL took a slow path) and `stopped`.
-"""
+"""A node's log lines, parsed. `rankup.agent.protocol.events` describes what the agent writes there."""
 
 from __future__ import annotations
 
@@ -41,6 +24,10 @@ class LogLine:
     time: str = ""  # RFC 3339
     event: Event | None = None  # when set, `text` is its message
 
+    @property
+    def is_gap(self) -> bool:
+        return self.event is not None and self.event["event"] == "gap"
+
     def __str__(self) -> str:
         if self.rank is not None:
             return f"[rank{self.rank}]: {self.text}"
@@ -65,3 +52,17 @@ def parse_line(text: str, node: int | None = None, pod: str = "", time: str = ""
     if text.startswith(EVENT_PREFIX) and (event := parse_event(text)):
         return LogLine(event["message"], node, None, pod, time, event)
     return LogLine(text, node, None, pod, time)
+
+
+def format_line(line: LogLine) -> str:
+    """The line as its node wrote it, under its time."""
+    if line.event:
+        return f"{line.time} {EVENT_PREFIX}{json.dumps(line.event)}"
+    if line.rank is not None:
+        return f"{line.time} [rank{line.rank}]: {line.text}"
+    return f"{line.time} {line.text}"
+
+
+def gap_line(message: str, node: int | None = None, pod: str = "", time: str = "") -> LogLine:
+    """Stands where lines are, or may be, missing."""
+    return LogLine(message, node, None, pod, time, {"event": "gap", "message": message})

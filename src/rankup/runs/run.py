@@ -2,20 +2,70 @@
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from rankup.base.errors import Problem
-from rankup.runs.lines import LogLine
+from rankup.base.errors import InputError, Problem
+from rankup.runs.lines import LogLine, format_line
 from rankup.runs.status import Record, Status
 
+if TYPE_CHECKING:
+    from rankup.agent.journal import Journal
+    from rankup.runs.facts import Facts
 
-class Run(ABC):
+Sink = Callable[[bytes], object]
+
+
+class Log(NamedTuple):
+    """One node's log, or part of it, as evidence."""
+
+    source: str  # how evidence names it
+    chunks: Iterable[bytes]
+    pod: str
+
+
+class Subject(ABC):
+    """Something that can be diagnosed."""
+
+    @abstractmethod
+    def facts(self) -> Facts:
+        """What is known of it, apart from its logs and stacks."""
+
+    @abstractmethod
+    def evidence(self, facts: Facts) -> Iterator[Log]:
+        """The logs worth reading. What is left out is added to `facts.notes`."""
+
+    @abstractmethod
+    def stacks(self) -> dict[int, str]:
+        """Each running rank's Python stacks as `faulthandler` writes them; empty where they cannot be taken."""
+
+    @abstractmethod
+    def last_output(self, facts: Facts) -> object:
+        """Something that changes whenever it prints."""
+
+    def close(self) -> None:  # noqa: B027  # most hold nothing
+        """Let go of connections. The run itself is not affected."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Run(Subject):
     """A started run. Its methods may be called from several threads."""
 
     id: str
     record: Record
     warnings: tuple[Problem, ...] = ()  # raised while it was planned and submitted
+    namespace: str = ""
+    place: str = "on this machine"
+    can_detach: bool = False  # whether it goes on after the program that holds this handle has ended
+    why_no_files: str = "a local run's files are already on this machine"  # empty if `send_results` works
 
     @abstractmethod
     def status(self) -> Status:
@@ -43,3 +93,71 @@ class Run(ABC):
     @abstractmethod
     def stacks(self) -> dict[int, str]:
         """Each running rank's Python stacks as `faulthandler` writes them; empty where they cannot be taken."""
+
+    def remove(self, history: bool = False) -> list[str]:
+        """Delete all that the run made, and return notes on what stays. With `history`, that goes too."""
+        raise InputError(f"{self.id} cannot be removed", "stop it, and delete its files yourself")
+
+    def save(self, folder: Path) -> None:
+        """Write the run's history into an empty folder."""
+        raise InputError(f"{self.id} keeps no history", "remove `history: false` from its job file")
+
+    def exec(
+        self,
+        command: Sequence[str],
+        *,
+        node: int = 0,
+        stdout: Sink,
+        stderr: Sink,
+        stdin: bytes | int | None = None,
+        tty: bool = False,
+    ) -> int:
+        """Run a command beside one node's ranks, and return its exit code. Node -1 is a launcher pod."""
+        raise InputError(f"{self.id} is not on a cluster", "run the command yourself")
+
+    def send_results(self, sink: Sink) -> str | None:
+        """Pass the `results:` folder to `sink` as tar. Returns any complaints, or None if there is no such folder."""
+        return None
+
+    def on_notice(self, tell: Callable[[str], None]) -> None:
+        """Have `tell` hear of trouble on the way to the run, such as an outage of the cluster's API."""
+
+    def node_of(self, rank: int) -> int:
+        """The node that holds a rank."""
+        return node_holding(rank, self.id, self.record.nodes, self.record.procs)
+
+    def journal(self) -> Journal | None:
+        """What happened to the gang, if any copy can be had."""
+        return None
+
+    def facts(self) -> Facts:
+        from rankup.runs.facts import Facts
+
+        return Facts.of(self.record, self.status(), self.journal())
+
+    def evidence(self, facts: Facts) -> Iterator[Log]:
+        """All lines as one log, each under its node's name as `kubectl logs --prefix` would put it."""
+        lines = (f"[pod/{line.pod or node_name(line.node)}] {format_line(line)}\n" for line in self.logs())
+        yield Log(self.id, (line.encode(errors="replace") for line in lines), "")
+
+    def last_output(self, facts: Facts) -> object:
+        return sum(1 for _ in self.logs())
+
+
+def node_name(node: int | None) -> str:
+    """What stands for a pod's name where there are no pods."""
+    return f"node{node}"
+
+
+def node_holding(rank: int, run_id: str, nodes: int, procs: int) -> int:
+    if not 0 <= rank < nodes * procs:
+        raise InputError(f"{run_id} has no rank {rank}", f"its ranks are 0 to {nodes * procs - 1}")
+    return rank // procs
+
+
+def parse_stacks(answer: bytes) -> dict[int, str]:
+    """What `node.sh stacks` prints: groups of ranks or, from an agent of the first release, each rank's own."""
+    found = json.loads(answer)
+    if "groups" in found:
+        return {rank: group["text"] for group in found["groups"] for rank in group["ranks"]}
+    return {int(rank): text for rank, text in found.items()}

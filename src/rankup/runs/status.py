@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal
 
 from rankup.runs.lines import Event
@@ -34,6 +34,9 @@ class Record:
     retries: int = 0
     metrics: dict[str, str] = field(default_factory=dict)
     results: str | None = None
+    journal: bool = False  # whether its agents keep one; those of the first release did not
+    history: str | None = None  # the folder in each pod that holds every run's history
+    history_volume: str | None = None  # that folder's volume, as `pvc:NAME` or `gcs:BUCKET` and any sub-path
 
     def dumps(self) -> str:
         """Compact JSON. Defaults are left out, so a default can never change."""
@@ -43,8 +46,7 @@ class Record:
     @classmethod
     def loads(cls, text: str) -> Record:
         """Read a stored record, passing over keys that a later release added."""
-        stored = json.loads(text)
-        return cls(**{spec.name: stored[spec.name] for spec in fields(cls) if spec.name in stored})
+        return cls(**_known(cls, json.loads(text)))
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,17 @@ class NodeStatus:
     message: str = ""
     started: str | None = None
     finished: str | None = None
+
+
+@dataclass(frozen=True)
+class AttemptStatus:
+    """One start of the whole gang. Times are RFC 3339."""
+
+    attempt: int
+    started: str
+    ended: str | None = None
+    fault: Event | None = None  # `reason`, `message`, `rank`, `code`, `at` (the node), and its `host` and `pod`
+    hosts: tuple[str | None, ...] = ()  # by node index; None where it is not known
 
 
 @dataclass(frozen=True)
@@ -77,6 +90,8 @@ class Status:
     created: str | None = None
     finished: str | None = None
     nodes: tuple[NodeStatus, ...] = ()
+    attempts: tuple[AttemptStatus, ...] = ()
+    gaps: tuple[str, ...] = ()  # what cannot be known of the run, and why
 
     @property
     def done(self) -> bool:
@@ -86,3 +101,16 @@ class Status:
     def to_json(self) -> dict[str, Any]:
         """What `--format json` prints."""
         return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Status:
+        """The inverse of `to_json`, passing over keys that a later release added."""
+        status = cls(**_known(cls, data))
+        nodes = [NodeStatus(**_known(NodeStatus, node)) for node in data.get("nodes", ())]
+        attempts = [AttemptStatus(**_known(AttemptStatus, attempt)) for attempt in data.get("attempts", ())]
+        attempts = [replace(attempt, hosts=tuple(attempt.hosts)) for attempt in attempts]
+        return replace(status, nodes=tuple(nodes), attempts=tuple(attempts), gaps=tuple(status.gaps))
+
+
+def _known(kind: type, data: dict[str, Any]) -> dict[str, Any]:
+    return {spec.name: data[spec.name] for spec in fields(kind) if spec.name in data}

@@ -16,6 +16,8 @@ from pydantic import (
     Field,
     PrivateAttr,
     ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
 )
 
 from rankup.base import secrets
@@ -29,6 +31,8 @@ from rankup.spec.parts import (
     Duration,
     EnvValue,
     FabricSpec,
+    GraceSpec,
+    HistorySpec,
     LauncherSpec,
     MachineSpec,
     Memory,
@@ -87,6 +91,15 @@ def _command(value: object) -> object:
 
 def _pull_policy(value: object) -> object:
     return names.nearest(str(value), ("Always", "IfNotPresent", "Never"), cutoff=1) or value
+
+
+def _history(value: object, _: ValidatorFunctionWrapHandler) -> object:
+    """Checked as one choice, because a union would report every way in which the value is none of its members."""
+    if value is None:
+        return None
+    if value is False or str(value).lower() in ("false", "no", "off"):
+        return False
+    return HistorySpec.model_validate(value)
 
 
 def _version(number: int) -> int:
@@ -151,11 +164,19 @@ class Job(BaseModel):
     start_timeout: Duration = _doc("The longest wait for all nodes, once the first is up.", "30m")
     timeout: Duration | None = _doc("The longest running time, over all attempts.")
     stall_timeout: Duration | None = _doc("The longest silence of all ranks.")
+    grace: GraceSpec | None = _doc(
+        "The time that ranks get after SIGTERM; or `{stop, fault}`, by default 100s for a stop, an eviction or a "
+        "timeout, and 3s for a broken gang."
+    )
     queue: QueueSpec | None = _doc("A Kueue queue, or `{volcano: NAME}`.")
     topology: Text | None = _doc("A node label whose value all nodes must share.")
     exclude_nodes: Texts = _doc("Nodes to avoid.", [])
     metrics: dict[str, Annotated[Text, AfterValidator(_pattern)]] = _doc("Name to a regex over the output.", {})
     results: Text | None = _doc("A folder on a claim or bucket that `rankup results` brings back.")
+    history: Annotated[HistorySpec | Literal[False] | None, WrapValidator(_history)] = _doc(
+        "`pvc:NAME` or `gcs:BUCKET`, where logs and the journal outlive the pods; or `false`. By default the volume "
+        "that holds `results`."
+    )
     profile: ProfileSpec | None = _doc("`nsys` or `rocprof`; or `{type, ranks, args}`.")
     namespace: Text | None = _doc("As in Kubernetes; by default the context's.")
     node_selector: dict[str, Text] = _doc("As in Kubernetes. It adds to the machine's labels.", {})

@@ -45,6 +45,12 @@ def _duration(text: str) -> str:
     return text
 
 
+def _grace(text: str) -> str:
+    if text != "0":
+        duration.parse(text)
+    return text
+
+
 def _word(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -167,6 +173,36 @@ class MountSpec(Part):
             forms = "pvc:NAME, host:PATH, secret:NAME, configmap:NAME, gcs:BUCKET or scratch"
             raise ValueError(f"{short!r} is not a source|write {forms}")
         return {source.lower(): name}
+
+
+class HistorySpec(MountSpec):
+    """The claim or bucket that keeps a run's history."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lasts(cls, value: Any) -> Any:
+        if value is True or str(value).lower() == "true":
+            raise ValueError("it must name a volume|write pvc:NAME or gcs:BUCKET, or false for none")
+        return value
+
+    @model_validator(mode="after")
+    def _is_writable_and_shared(self) -> Self:
+        if not (self.pvc or self.gcs):
+            raise ValueError("only a claim or a bucket outlives the pods and their nodes|write pvc:NAME or gcs:BUCKET")
+        if self.read_only:
+            raise ValueError("the nodes must write there|remove `read_only`")
+        return self
+
+
+class GraceSpec(Part):
+    """The time between SIGTERM and SIGKILL: for a stop, an eviction or a timeout, and for a broken gang."""
+
+    stop: Annotated[Text, AfterValidator(_grace)] | None = None
+    fault: Annotated[Text, AfterValidator(_grace)] | None = None
+
+    @classmethod
+    def expand(cls, short: Any) -> dict[str, Any]:
+        return {"stop": short, "fault": short}
 
 
 class Amount(Part):

@@ -4,7 +4,7 @@ import json
 
 from rankup.backends.kube import CLAIMS, Client
 from rankup.backends.kubernetes import errand, objects
-from rankup.backends.kubernetes.state import Snapshot
+from rankup.backends.kubernetes.snapshot import Snapshot
 from rankup.base.errors import ClusterError
 from rankup.base.formats import names
 from rankup.plan import code

@@ -1,7 +1,7 @@
 """End a run without losing its logs, and remove it.
 
 Deleting or suspending a workload deletes its running pods, logs and all. So `stop` first makes the pods
-exit, by asking the supervisor or else through the kubelet, and only then closes the workload.
+exit, by asking the agent or else through the kubelet, and only then closes the workload.
 """
 
 import contextlib
@@ -22,10 +22,11 @@ from rankup.backends.kube import (
     NotFound,
     Resource,
 )
-from rankup.backends.kubernetes import claim, objects, state
+from rankup.backends.kubernetes import claim, objects
 from rankup.backends.kubernetes.observe import Tracker
-from rankup.backends.kubernetes.state import Snapshot
+from rankup.backends.kubernetes.snapshot import Snapshot
 from rankup.base.errors import ClusterError
+from rankup.base.formats.duration import seconds_since
 from rankup.runs import Status
 from rankup.runs.cluster import Pod, View
 
@@ -48,7 +49,7 @@ def release(client: Client, tracker: Tracker) -> None:
     """Free all that a run holds, or could still claim."""
     found = tracker.current(fresh=True)
     patience = _grace(found) + _SLACK_SECONDS
-    asked = found.record.supervised and _ask_supervisor(client, found)
+    asked = found.record.supervised and _ask_agent(client, found)
     if asked:
         _await(tracker, lambda now: not _ranks_left(now), _grace(found))
     placed = [pod for pod in tracker.current().gang if pod.holds_host]
@@ -98,9 +99,9 @@ def remove_and_wait(client: Client, tracker: Tracker) -> None:
         )
 
 
-def _ask_supervisor(client: Client, found: Snapshot) -> bool:
+def _ask_agent(client: Client, found: Snapshot) -> bool:
     """Only a gang that is whole and answers can stop itself; the lead is the one to ask."""
-    nodes = state.current_pods(found)
+    nodes = found.current
     if len(nodes) < found.size or not all(pod.is_running for pod in nodes.values()):
         return False
     lead = nodes[min(nodes)]
@@ -118,9 +119,9 @@ def _ask_supervisor(client: Client, found: Snapshot) -> bool:
 
 def _ranks_left(found: Snapshot) -> bool:
     """Once the lead has gone, a node that has not followed within seconds is frozen or cut off."""
-    nodes = state.current_pods(found)
+    nodes = found.current
     lead_ended = nodes[min(nodes)].node_status.finished if nodes else None
-    return any(pod.is_running for pod in nodes.values()) and state.seconds_since(lead_ended) < _ANSWER_SECONDS
+    return any(pod.is_running for pod in nodes.values()) and seconds_since(lead_ended) < _ANSWER_SECONDS
 
 
 def _end_pods(client: Client, targets: list[Pod]) -> None:

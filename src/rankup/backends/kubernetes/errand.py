@@ -12,28 +12,39 @@ CONTAINER = "errand"
 LIFETIME_SECONDS = 6 * 3600  # in case the client dies before it can delete the pod
 
 _START_SECONDS = 900
+_NOBODY = 65534
 _AS_THE_RUN = ("serviceAccountName", "securityContext", "imagePullSecrets", "tolerations")
 
 
 def spec(node: Pod, volume: Object, mount: Object) -> Object:
     """It asks for no GPUs, and borrows the image and identity of a node's pod, which the cluster is known to admit."""
     main = node.spec.main
+    made = _spec(main["image"], _same_user(main.get("securityContext") or {}), volume, mount)
+    if main.get("imagePullPolicy") == "Never":
+        made["containers"][0]["imagePullPolicy"] = "Never"
+    return {key: node.spec.raw[key] for key in _AS_THE_RUN if key in node.spec.raw} | made
+
+
+def standalone(image: str, volume: Object, mount: Object, as_nobody: bool) -> Object:
+    """With no run to borrow from. `as_nobody` suits the strictest Pod Security level, and can read shared files."""
+    context: Object = {"allowPrivilegeEscalation": False, "seccompProfile": {"type": "RuntimeDefault"}}
+    if as_nobody:
+        context |= {"runAsNonRoot": True, "runAsUser": _NOBODY, "capabilities": {"drop": ["ALL"]}}
+    return _spec(image, context, volume, mount)
+
+
+def _spec(image: str, security_context: Object, volume: Object, mount: Object) -> Object:
     size = {"cpu": "500m", "memory": "256Mi"}
     idle = {
         "name": CONTAINER,
-        "image": main["image"],
-        "imagePullPolicy": "Never" if main.get("imagePullPolicy") == "Never" else "IfNotPresent",
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
         "command": ["sh", "-c", f"trap exit TERM; sleep {LIFETIME_SECONDS} & wait"],
         "resources": {"requests": size, "limits": size},
-        "securityContext": _same_user(main.get("securityContext") or {}),
+        "securityContext": security_context,
         "volumeMounts": [mount],
     }
-    return {key: node.spec.raw[key] for key in _AS_THE_RUN if key in node.spec.raw} | {
-        "restartPolicy": "Never",
-        "terminationGracePeriodSeconds": 1,
-        "containers": [idle],
-        "volumes": [volume],
-    }
+    return {"restartPolicy": "Never", "terminationGracePeriodSeconds": 1, "containers": [idle], "volumes": [volume]}
 
 
 @contextlib.contextmanager

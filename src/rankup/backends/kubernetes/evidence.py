@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
 
 from rankup.backends import kube
 from rankup.backends.kube import Client, Object
 from rankup.runs.cluster import Event, Node, Pod, View, dig
 from rankup.runs.facts import Facts
+from rankup.runs.run import Log
 
 WHOLE_LOGS = 8  # pods whose logs are read from the start
 SAMPLE = 32  # pods whose logs are read at all, where the fault is known or there is none
@@ -35,14 +35,6 @@ _NEVER = "~"  # sorts after every timestamp
 _LIVE = "status.phase!=Succeeded,status.phase!=Failed"
 
 
-class Log(NamedTuple):
-    """One container's log."""
-
-    source: str  # how evidence names it
-    chunks: list[bytes]
-    pod: str
-
-
 def add_objects(client: Client, name: str, facts: Facts, since: str) -> None:
     """Add the events, nodes and queue entries around `facts.pods`, for the job `name` made at `since`."""
     facts.hosts.update({pod.name: pod.host for pod in facts.pods if pod.host})
@@ -52,7 +44,7 @@ def add_objects(client: Client, name: str, facts: Facts, since: str) -> None:
     unplaced = [pod for pod in facts.pods if not pod.host]
     if facts.state == "queued" or (facts.state == "pending" and not facts.hosts):
         facts.admissions = _admissions(client, name, facts)
-    if unplaced or facts.state in ("running", "failed"):
+    if unplaced or facts.silent_nodes or facts.state in ("running", "failed"):
         nodes = _listed(client, kube.NODES, facts, quiet=not unplaced)
         facts.nodes = None if nodes is None else [Node(node) for node in nodes]
     if any("Insufficient" in pod.scheduler_message for pod in unplaced):
@@ -154,7 +146,7 @@ def logs(client: Client, facts: Facts, supervised: bool) -> Iterator[Log]:
 
 
 def _choose_reads(facts: Facts, supervised: bool) -> list[_Read]:
-    started = [pod for pod in facts.pods if _logs_of(pod, supervised)]
+    started = [pod for pod in facts.pods if _logs_of(pod, supervised) and not _is_cut_off(pod, facts)]
     any_broken = any(each.restarts or each.has_failed for pod in started for each in pod.containers)
     if facts.state in ("queued", "pending") and not any_broken:
         return []
@@ -170,6 +162,11 @@ def _choose_reads(facts: Facts, supervised: bool) -> list[_Read]:
         for place, pod in enumerate(started)
         for container, previous in _logs_of(pod, supervised)
     ]
+
+
+def _is_cut_off(pod: Pod, facts: Facts) -> bool:
+    """Asking for the log of a pod on a dead node would only run into the API server's timeout."""
+    return bool(pod.unreachable_since) or (pod.is_running and pod.index in facts.silent_nodes)
 
 
 def _suspicion(pod: Pod, index: int | None, blamed: int | None) -> tuple[bool, bool, str, int]:

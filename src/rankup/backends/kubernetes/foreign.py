@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rankup.backends import kube
 from rankup.backends.kube import Client
+from rankup.backends.kubernetes import evidence
 from rankup.base.errors import InputError
 from rankup.runs import State
 from rankup.runs.cluster import Pod, Workload
+from rankup.runs.facts import Facts
+from rankup.runs.run import Log, Subject
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,33 @@ KINDS = {
     "vcjob": _Kind("Job", ("batch.volcano.sh/v1alpha1",), ("volcano.sh/job-name",)),
 }
 _ALIASES = {"po": "pod", "sts": "statefulset", "vj": "vcjob", "job.batch.volcano.sh": "vcjob"}
+
+
+class ForeignJob(Subject):
+    """Only the cluster and the logs can tell of it. It closes its client."""
+
+    def __init__(self, client: Client, workload: Workload, pods: list[Pod]) -> None:
+        self._client, self._workload, self._pods = client, workload, pods
+
+    def facts(self) -> Facts:
+        state, message = state_of(self._workload, self._pods)
+        facts = Facts(state, message, has_stacks=False, workload=self._workload, pods=self._pods)
+        evidence.add_objects(self._client, self._workload.name, facts, self._workload.created)
+        if state == "running":
+            facts.notes.append("Stacks can be taken only in runs that rankup started, so a hang would not show.")
+        return facts
+
+    def evidence(self, facts: Facts) -> Iterator[Log]:
+        return evidence.logs(self._client, facts, supervised=False)
+
+    def stacks(self) -> dict[int, str]:
+        return {}
+
+    def last_output(self, facts: Facts) -> object:
+        return evidence.last_lines(self._client, facts)
+
+    def close(self) -> None:
+        self._client.close()
 
 
 def kind_of(reference: str) -> str | None:

@@ -1,6 +1,7 @@
-"""The Secrets that `run` makes and `render` leaves out: the ssh key pair and secret-looking variables."""
+"""The Secrets that `run` makes and `render` leaves out: the keys, and secret-looking variables."""
 
 import base64
+import os
 
 from rankup import kinds
 from rankup.backends.kube import Object
@@ -8,8 +9,10 @@ from rankup.plan.model import Plan
 
 
 def secrets(plan: Plan, labels: dict[str, str]) -> list[Object]:
-    """The run's own Secrets. The key pair is new on every call, and never touches a disk here."""
+    """The run's own Secrets. The keys are new on every call, and never touch a disk here."""
     contents = {"env": {name: value.encode(errors="surrogateescape") for name, value in plan.private.items()}}
+    if kinds.needs_key(plan):
+        contents["key"] = {"key": os.urandom(16).hex().encode()}
     if kinds.needs_ssh_key(plan):
         contents["ssh"] = _key_pair()
     return [

@@ -17,6 +17,7 @@ from rankup.base.formats.terminal import is_plain
 from rankup.runs import LogLine, parse_line
 from rankup.runs.cluster import Pod
 from rankup.runs.cluster.labels import RUN_LABEL
+from rankup.runs.lines import gap_line
 
 FOLLOW_BUFFER = 256 << 10  # bytes waiting for the reader, from all pods together
 MERGE_BUFFER = 4 << 10  # and from each pod, when logs are merged by time
@@ -64,7 +65,7 @@ class _Source:
         return self.lines(item)
 
     def _gap(self, message: str) -> LogLine:
-        return LogLine(message, self._node, None, self._pod, self._time, {"event": "gap", "message": message})
+        return gap_line(message, self._node, self._pod, self._time)
 
 
 def _in_utc(stamp: str) -> str:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from rankup.backends.kube import CONFIGMAPS, EVENTS, JOBS, PODS, Client, Forbidden, NotFound, Object, Resource, Watch
 from rankup.backends.kubernetes import objects
-from rankup.backends.kubernetes.state import Snapshot
+from rankup.backends.kubernetes.snapshot import Snapshot
 from rankup.base.errors import ClusterError, InputError
 from rankup.base.formats import names
 from rankup.runs import FORMAT, Record

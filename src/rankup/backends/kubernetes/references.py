@@ -97,5 +97,6 @@ def _field(reference: Reference, job: Job) -> FieldPath:
         *((("secrets", index), name) for index, name in enumerate(job.secrets)),
         *((("image_pull_secrets", index), name) for index, name in enumerate(job.image_pull_secrets)),
         (("code", "pvc"), job.code and job.code.pvc),
+        (("history",), job.history and job.history.pvc),
     ]
     return next((path for path, name in candidates if name == reference.name), ("pod",))

@@ -4,42 +4,47 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
 import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TypeVar
 
+from rankup.agent.journal import Journal
 from rankup.backends.kube import Client, Forbidden
-from rankup.backends.kubernetes import control, observe, state
+from rankup.backends.kubernetes import absence, asking, control, evidence, files, gaps, history, observe, state
 from rankup.backends.kubernetes.logs import LogFollower, read_logs
-from rankup.backends.kubernetes.state import Snapshot
+from rankup.backends.kubernetes.snapshot import Snapshot
 from rankup.base.errors import ClusterError, InputError, Problem
-from rankup.plan.model import SCRATCH_DIR
 from rankup.runs import LogLine, Record, Run, Status
 from rankup.runs.cluster import Pod
+from rankup.runs.facts import Facts
+from rankup.runs.lines import gap_line
+from rankup.runs.run import Log, Sink, node_holding
 
 T = TypeVar("T")
 
 # How long the other nodes get to end by themselves, and finish their logs, once the outcome is known.
 # A large gang's statuses trickle in, so the time is counted from the last one.
 _SETTLE_SECONDS = 8
-_STACKS_SECONDS = 60
-_ATTEMPT_SECONDS = 20
-_READ_ATTEMPT = f'. {SCRATCH_DIR}/attempt && echo "$RANKUP_ATTEMPT"'
 
 
 class KubernetesRun(Run):
     """A run in one namespace of one cluster."""
 
+    can_detach = True
+    why_no_files = ""
+
     def __init__(self, client: Client, run_id: str, record: Record, warnings: Sequence[Problem] = ()) -> None:
         self.client = client
         self.namespace = client.namespace
+        self.place = f"in {client.namespace} on {client.context}"
         self.id = run_id
         self.record = record
         self.warnings = tuple(warnings)
         self._tracker = observe.Tracker(client, run_id, record)
+        self._listener = asking.Listener(client)
         self._looking = threading.Lock()  # so that no thread opens the watch again once the end has closed it
         self._outcome: Status | None = None
         self._settles = math.inf
@@ -54,7 +59,10 @@ class KubernetesRun(Run):
         return observe.snapshot(self.client, self.id, self.record)
 
     def status(self) -> Status:
-        return current_status(self.client, self.snapshot())
+        return asking.status(self.client, self.snapshot())
+
+    def journal(self) -> Journal | None:
+        return asking.with_journal(self.client, self.snapshot()).journal
 
     def wait(self, timeout: float | None = None) -> Status:
         """Also does what nothing in the cluster would: it fails a run whose image cannot be pulled, and ends
@@ -75,16 +83,22 @@ class KubernetesRun(Run):
         return self._end[1]
 
     def logs(self, follow: bool = False, rank: int | None = None) -> Iterator[LogLine]:
-        found = self.snapshot() if rank is not None or not follow else None
-        node = self.node_of(rank, found) if found and rank is not None else None
-        if follow or not found:
-            lines = self._follow(node, LogFollower.read)
-        else:
-            lines = read_logs(self.client, _on(node, found))
-        if rank is None:
+        if follow and rank is None:
+            return self._follow(None, LogFollower.read)
+        found = self.snapshot()
+        node = None if rank is None else self.node_of(rank, found)
+        lines = self._follow(node, LogFollower.read) if follow else self._read(node, found)
+        # Without the agent nothing marks a line's rank, so its node's lines are the nearest answer.
+        if rank is None or not self.record.supervised:
             return lines
-        # Without the supervisor nothing marks a line's rank, so its node's lines are the nearest answer.
-        return (line for line in lines if _is_for(line, rank) or not self.record.supervised)
+        return (line for line in lines if line.rank == rank or line.is_gap)
+
+    def _read(self, node: int | None, found: Snapshot) -> Iterator[LogLine]:
+        if self.record.retries:  # otherwise no pod has been replaced
+            found = asking.with_journal(self.client, found)
+        if gone := gaps.lost_logs(found, node):
+            yield gap_line(gone, node)
+        yield from read_logs(self.client, _on(node, found))
 
     def output(self) -> Iterator[str | LogLine]:
         return self._follow(None, LogFollower.read_text)
@@ -97,32 +111,65 @@ class KubernetesRun(Run):
         if status.state != "succeeded" or any(pod.is_live for pod in found.gang):
             control.release(self.client, self._tracker)
 
-    def remove(self) -> None:
-        """Delete all that the run made, its logs included."""
+    def remove(self, history: bool = False) -> list[str]:
         with contextlib.closing(self._tracker):
+            found = self._tracker.current(fresh=True)
             control.remove_and_wait(self.client, self._tracker)
+        return [*self._leave_history(found, erase=history), *_helm_notes(found)]
+
+    def _leave_history(self, found: Snapshot, erase: bool) -> list[str]:
+        volume = self.record.history_volume
+        if volume and erase:
+            history.erase(self.client, found)
+        if volume and not erase:
+            return [f"its history stays on {volume}: `rankup save {self.id} --from {volume} -o FOLDER` fetches it"]
+        return []
+
+    def save(self, folder: Path) -> None:
+        history.save(self.client, asking.with_journal(self.client, self.snapshot()), folder)
+
+    def send_results(self, sink: Sink) -> str | None:
+        return files.send_results(self.client, self.snapshot(), sink)
 
     def stacks(self) -> dict[int, str]:
-        running = [pod for _, pod in sorted(state.current_pods(self.snapshot()).items()) if pod.is_running]
-        for pod in running[:2]:
-            with contextlib.suppress(ClusterError, ValueError):
-                answer = _ask(self.client, pod, [*control.NODE_SCRIPT, "stacks"], _STACKS_SECONDS)
-                return {int(rank): dump for rank, dump in json.loads(answer).items()}
-        return {}
+        return asking.stacks(self.client, self.snapshot())
+
+    def facts(self) -> Facts:
+        found = asking.with_journal(self.client, self.snapshot())
+        facts = Facts.of(self.record, state.status(found), found.journal)
+        facts.workload = found.workload
+        facts.released = bool(found.ended)
+        facts.pods = found.gang or found.pods
+        facts.indexes = {pod.name: pod.index for pod in found.gang} | facts.indexes
+        facts.silent_nodes = tuple(absence.silent_nodes(found))
+        evidence.add_objects(self.client, self.id, facts, found.created or "")
+        return facts
+
+    def evidence(self, facts: Facts) -> Iterator[Log]:
+        return evidence.logs(self.client, facts, self.record.supervised)
+
+    def last_output(self, facts: Facts) -> object:
+        return evidence.last_lines(self.client, facts)
+
+    def on_notice(self, tell: Callable[[str], None]) -> None:
+        self.client.session.on_notice = tell
+
+    def close(self) -> None:
+        self._tracker.close()
+        self.client.close()
 
     def exec(
         self,
         command: Sequence[str],
         *,
         node: int = 0,
-        stdout: Callable[[bytes], object],
-        stderr: Callable[[bytes], object],
+        stdout: Sink,
+        stderr: Sink,
         stdin: bytes | int | None = None,
         tty: bool = False,
     ) -> int:
-        """Run a command beside one node's ranks, and return its exit code. Node -1 is a launcher pod."""
         found = self.snapshot()
-        pod = state.current_pods(found).get(node)
+        pod = found.current.get(node)
         if pod is None and not 0 <= node < found.size:
             raise InputError(f"{self.id} has no node {node}", f"its nodes are 0 to {found.size - 1}")
         if pod is None or not pod.is_running:
@@ -135,11 +182,7 @@ class KubernetesRun(Run):
         )
 
     def node_of(self, rank: int, found: Snapshot | None = None) -> int:
-        """The node that holds a rank."""
-        ranks = (found or self.snapshot()).size * self.record.procs
-        if not 0 <= rank < ranks:
-            raise InputError(f"{self.id} has no rank {rank}", f"its ranks are 0 to {ranks - 1}")
-        return rank // self.record.procs
+        return node_holding(rank, self.id, (found or self.snapshot()).size, self.record.procs)
 
     def _look(self) -> tuple[Snapshot, Status]:
         with self._looking:
@@ -147,7 +190,7 @@ class KubernetesRun(Run):
 
     def _look_afresh(self) -> tuple[Snapshot, Status]:
         """An end is believed only on fresh objects: pods that `stop` has ended look just like failed ones."""
-        found = self._tracker.current()
+        found = self._listener.inform(self._tracker.current())
         status = state.status(found)
         if status.done and not self._outcome:
             found = self._tracker.current(fresh=True)
@@ -188,18 +231,11 @@ class KubernetesRun(Run):
                 yield from read(follower, 0.1)
 
 
-def current_status(client: Client, found: Snapshot) -> Status:
-    """The status, with the attempt of a running gang: a restart in place leaves no trace on any object."""
-    status = state.status(found)
-    if status.done or not (found.record.retries and found.record.supervised):
-        return status
-    for _, pod in sorted(state.current_pods(found).items()):
-        if pod.is_running:
-            with contextlib.suppress(ClusterError, ValueError):
-                attempt = int(_ask(client, pod, ["sh", "-c", _READ_ATTEMPT], _ATTEMPT_SECONDS))
-                return dataclasses.replace(status, attempt=max(attempt, status.attempt))
-            break
-    return status
+def _helm_notes(found: Snapshot) -> list[str]:
+    first = found.first
+    if first and (release := first.annotation("meta.helm.sh/release-name")):
+        return [f"Helm still lists it; finish with `helm uninstall {release} -n {first.namespace}`"]
+    return []
 
 
 def _unsettled(status: Status) -> int:
@@ -207,13 +243,5 @@ def _unsettled(status: Status) -> int:
     return sum(node.phase in ("scheduled", "pulling", "running") for node in status.nodes)
 
 
-def _ask(client: Client, pod: Pod, command: Sequence[str], timeout: float) -> bytes:
-    return client.exec(pod.name, command, container=pod.main_name, timeout=timeout).stdout
-
-
 def _on(node: int | None, found: Snapshot) -> list[Pod]:
     return [pod for pod in found.gang if node is None or pod.index == node]
-
-
-def _is_for(line: LogLine, rank: int) -> bool:
-    return line.rank == rank or (line.event is not None and line.event["event"] == "gap")

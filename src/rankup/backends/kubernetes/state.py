@@ -1,79 +1,27 @@
-"""From a run's objects to its status. Pure, and the same for every kind.
+"""From a run's objects and its journal to its status. Pure, and the same for every kind.
 
-The pods come first: the supervisor knows the outcome, and who failed first, long before a controller
+The pods come first: the agents know the outcome, and who failed first, long before a controller
 writes a condition, and a controller that still has a sleeping pod never writes one.
 """
 
 import dataclasses
 import json
 import re
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass
 
-from rankup.backends.kubernetes import objects
-from rankup.runs import Event, NodeStatus, Record, State, Status, cluster
-from rankup.runs.cluster import LAUNCHER, Pod, View, Workload
+from rankup.agent.journal import Journal
+from rankup.agent.protocol.events import CLOSE_JOB, KILLED, REPLACE_ME, Reason, title
+from rankup.backends.kubernetes import absence, gaps
+from rankup.backends.kubernetes.snapshot import Snapshot
+from rankup.base.formats.duration import seconds_since
+from rankup.runs import Event, NodeStatus, State, Status, account
+from rankup.runs.cluster import LAUNCHER, Pod, View
 from rankup.runs.cluster.event import CREATION_FAILURES
 from rankup.runs.cluster.labels import KUEUE_QUEUE, NAME_LABEL
 
-# With `retries`, a pod that was killed or taken away is replaced.
-_REPLACED_CODES = (137, 143)
 _REFUSED_FOR_GOOD = re.compile(r"ValidationError|is invalid|Invalid value")
 # Longer than any submission takes from its anchor to its workload, an upload to a claim aside.
 _SUBMISSION_SECONDS = 120
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """What the cluster holds of one run. Any part may be missing: people delete things."""
-
-    id: str
-    record: Record
-    anchor: View | None = None
-    workload: Workload | None = None
-    pods: list[Pod] = field(default_factory=list)
-    events: list[cluster.Event] = field(default_factory=list)  # warnings about objects other than pods
-
-    @property
-    def gang(self) -> list[Pod]:
-        """The pods of the run's nodes, replaced ones included."""
-        return [pod for pod in self.pods if pod.in_gang]
-
-    @property
-    def size(self) -> int:
-        """The number of nodes. Helm may have changed it since the record was written."""
-        given = next((pod.spec.variable("NNODES") for pod in self.pods if pod.in_gang), "")
-        return int(given) if given.isdecimal() else self.record.nodes
-
-    @property
-    def first(self) -> View | None:
-        """The object that speaks for the run."""
-        return self.anchor or self.workload or next(iter(self.pods), None)
-
-    @property
-    def suspended(self) -> bool:
-        """Whether the controller has been told to make no pods."""
-        return bool(self.workload and objects.kind_of(self.record).suspended(self.workload))
-
-    @property
-    def outcome(self) -> tuple[State, str] | None:
-        """How the controller says that the workload ended, and its message."""
-        return objects.kind_of(self.record).outcome(self.workload) if self.workload else None
-
-    @property
-    def created(self) -> str | None:
-        """When the run was submitted."""
-        return self.first.created if self.first else None
-
-    @property
-    def ended(self) -> str:
-        """The outcome, as JSON, that a client wrote on the anchor when it ended the run; else empty."""
-        return self.anchor.annotation(objects.ENDED) if self.anchor else ""
-
-    @property
-    def submission(self) -> str:
-        """The mark of the submitter whose anchor is stored; else empty."""
-        return self.anchor.annotation(objects.SUBMISSION) if self.anchor else ""
 
 
 @dataclass(frozen=True)
@@ -86,11 +34,12 @@ class _Verdict:
 
 def status(snapshot: Snapshot) -> Status:
     """How the run stands."""
-    current = current_pods(snapshot)
-    found = {index: pod.node_status for index, pod in current.items()}
+    current = snapshot.current
+    silent = absence.silent_nodes(snapshot)
+    found = {index: absence.node_status(pod, silent.get(index)) for index, pod in current.items()}
     indexes = sorted({*range(snapshot.size), *found})
     nodes = tuple(found.get(index) or NodeStatus(index, "pending") for index in indexes)
-    verdict = _outcome(snapshot, current, nodes) or _progress(snapshot, nodes)
+    verdict = _outcome(snapshot, current, nodes) or _progress(snapshot, nodes, silent)
     attempts = [event.get("attempt") for pod in snapshot.gang if (event := pod.last_event)]
     first = snapshot.first or View({})
     result = Status(
@@ -106,19 +55,9 @@ def status(snapshot: Snapshot) -> Status:
         created=snapshot.created,
         nodes=nodes,
     )
+    result = account.told(dataclasses.replace(result, gaps=tuple(gaps.of(snapshot, result))), snapshot.journal)
     ends = [node.finished for node in nodes if node.finished]
     return dataclasses.replace(result, finished=max(ends)) if result.done and ends else result
-
-
-def current_pods(snapshot: Snapshot) -> dict[int, Pod]:
-    """Each node's newest pod."""
-    ordered = sorted(snapshot.gang, key=lambda pod: (pod.created, pod.is_live))
-    return {pod.index: pod for pod in ordered}
-
-
-def seconds_since(timestamp: str | None) -> float:
-    """The age of an RFC 3339 time."""
-    return (datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds() if timestamp else 0.0
 
 
 def _outcome(snapshot: Snapshot, current: dict[int, Pod], nodes: tuple[NodeStatus, ...]) -> _Verdict | None:
@@ -136,12 +75,14 @@ def _outcome(snapshot: Snapshot, current: dict[int, Pod], nodes: tuple[NodeStatu
         return _Verdict("stopped", stop["message"], fault=stop)
     if all(node.phase == "succeeded" for node in deciding) or reported == "succeeded":
         return _Verdict("succeeded", "", 0)
+    journal = snapshot.journal
     closed = bool(reported or (snapshot.workload and snapshot.workload.has_failed_indexes))
     failed = [node for node in nodes if node.phase == "failed"]
-    if final := [node for node in failed if _is_final(snapshot, node, node.index in events)]:
-        return _first_failure(final, events)
-    if closed and failed:
-        return _first_failure(failed, events)
+    final = [node for node in failed if _is_final(snapshot, node, node.index in events)]
+    if final or (closed and failed):
+        return _first_failure(final or failed, events, journal)
+    if journal and journal.verdict and journal.verdict.state == "failed" and not snapshot.suspended:
+        return _as_journalled(journal, exit_code=None)
     if closed:
         return _Verdict("failed", detail or "a pod was deleted, and not replaced")
     return _never_starts(snapshot, nodes)
@@ -149,19 +90,35 @@ def _outcome(snapshot: Snapshot, current: dict[int, Pod], nodes: tuple[NodeStatu
 
 def _is_final(snapshot: Snapshot, node: NodeStatus, supervised: bool) -> bool:
     replaceable = snapshot.suspended or bool(snapshot.workload and snapshot.record.retries)
-    return not replaceable or (supervised and node.exit_code not in _REPLACED_CODES)
+    return not replaceable or (supervised and node.exit_code not in (KILLED, REPLACE_ME))
 
 
-def _first_failure(failed: list[NodeStatus], events: dict[int, Event]) -> _Verdict:
+def _first_failure(failed: list[NodeStatus], events: dict[int, Event], journal: Journal | None) -> _Verdict:
     """A node that died without a word outranks the others' report that it never came."""
     ordered = sorted(failed, key=lambda node: node.finished or "")
     first = ordered[0]
+    if journal and journal.verdict:
+        fault = journal.verdict.fault
+        if fault is None or fault.reason != Reason.START_TIMEOUT or first.index in events:
+            return _as_journalled(journal, next((node.exit_code for node in ordered if node.index in events), None))
     for node in ordered:
         event = events.get(node.index)
-        if event and (node is first or event.get("reason") != "start-timeout"):
-            return _Verdict("failed", event["message"], event.get("code") or node.exit_code, event)
-    who = "the launcher" if first.index == LAUNCHER else f"node {first.index}"
-    return _Verdict("failed", f"{who} (pod {first.pod}) failed: {first.message}", first.exit_code)
+        if event and (node is first or event.get("reason") != Reason.START_TIMEOUT):
+            return _Verdict("failed", event["message"], event.get("code") or _own_code(node.exit_code), event)
+    return _Verdict("failed", f"{title(first.index)} (pod {first.pod}) failed: {first.message}", first.exit_code)
+
+
+def _as_journalled(journal: Journal, exit_code: int | None) -> _Verdict:
+    """A node that was cut off fails by itself, although the others may have finished the run."""
+    fault = journal.verdict.fault if journal.verdict else None
+    if fault is None:
+        return _Verdict("succeeded", "", 0)
+    return _Verdict("failed", fault.message, fault.code or _own_code(exit_code), account.last_event(journal))
+
+
+def _own_code(agents_code: int | None) -> int:
+    """The code that closes a Job is a word to its controller, and says nothing of the failure."""
+    return 1 if agents_code is None or agents_code == CLOSE_JOB else agents_code
 
 
 def _never_starts(snapshot: Snapshot, nodes: tuple[NodeStatus, ...]) -> _Verdict | None:
@@ -188,13 +145,15 @@ def _refusal(snapshot: Snapshot) -> str | None:
     return max(own)[1] if own else None
 
 
-def _progress(snapshot: Snapshot, nodes: tuple[NodeStatus, ...]) -> _Verdict:
+def _progress(snapshot: Snapshot, nodes: tuple[NodeStatus, ...], silent: dict[int, float]) -> _Verdict:
     gated = snapshot.gang and all(pod.spec.is_gated for pod in snapshot.gang)
     if snapshot.suspended or gated:
         queue = (snapshot.workload or snapshot.gang[0]).label(KUEUE_QUEUE)
         return _Verdict("queued", f"waiting for admission by the queue {queue}" if queue else "suspended")
+    if lack := absence.describe(snapshot, nodes, silent):
+        return _Verdict("pending", lack)
     if all(node.phase in ("running", "succeeded") for node in nodes):
-        return _Verdict("running", "")
+        return _Verdict("running", absence.pause(snapshot))
     if message := next((node.message for node in nodes if node.message), None):
         return _Verdict("pending", message)
     if not all(node.pod for node in nodes) and (refusal := _refusal(snapshot)):

@@ -55,7 +55,8 @@ def fit(job: Job, gpus: list[str], cpus: int) -> Fit:
     if gpus and (wanted or job.gpus is None):
         nodes = min(job.nodes, len(gpus))
         each = min(wanted or procs, len(gpus) // nodes)
-        ranks, has = min(procs, each), f"{len(gpus)} GPU" + "s" * (len(gpus) > 1)
+        ranks = min(procs, each)
+        has = "1 GPU" if len(gpus) == 1 else f"{len(gpus)} GPUs"
     else:
         room = max(MIN_RANKS, cpus) * (1 if wanted else 8)  # a CPU job's sizes were chosen for CPUs
         nodes, each = min(job.nodes, room), 0
@@ -71,6 +72,7 @@ def fit(job: Job, gpus: list[str], cpus: int) -> Fit:
         "code": None,
         "mounts": {},
         "pod": {},
+        "history": False,
         "workdir": _workdir(job, notes),
         "env": _env(job, notes),
     }

@@ -29,6 +29,9 @@ def start_nodes(plan: Plan, devices: list[list[str]], root: Path) -> list[subpro
     """Start every node in a session of its own, so that Ctrl-C reaches only the caller."""
     for name, text in plan.files.items():
         (root / name).write_text(text, encoding="utf-8", errors="surrogateescape")
+    for name, data in plan.programs.items():
+        (root / name).write_bytes(data)
+    key = os.urandom(16).hex()
     # mpirun's agent: "logging in" to a node is starting afresh with that node's folder.
     quoted = shlex.quote(str(root))
     login = f'exec env -i PATH="$PATH" RANKUP_FILES={quoted} RANKUP_DIR={quoted}/"$1" sh -c "$2"\n'
@@ -40,7 +43,7 @@ def start_nodes(plan: Plan, devices: list[list[str]], root: Path) -> list[subpro
         nodes.append(
             subprocess.Popen(
                 ["sh", str(root / "node.sh")],
-                env=_environment(plan, index, devices[index], root),
+                env=_environment(plan, index, devices[index], root) | {"RANKUP_KEY": key},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -73,6 +76,10 @@ def _environment(plan: Plan, index: int, devices: list[str], root: Path) -> dict
         "RANKUP_FILES": str(root),
         "RANKUP_DIR": str(folder),
         "RANKUP_BIND": "127.0.0.1",
+        "RANKUP_REPLACED": "0",
+        "RANKUP_POD": "",
+        "RANKUP_MACHINE": "",
+        "RANKUP_JOB_UID": "",
         "RANKUP_HOST": host(index),
         "RANKUP_RSH": str(root / "rsh.sh"),
     }

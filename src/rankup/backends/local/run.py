@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import shutil
 import signal
 import subprocess
 import tempfile
 import threading
+import time
 import weakref
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, cast
 
-from rankup.backends.local import nodes
+from rankup.agent import journal as journals
+from rankup.agent.journal import Journal
+from rankup.agent.protocol.events import Fault, Reason
+from rankup.backends.local import nodes, store
 from rankup.backends.local.fit import Fit, cores, find_gpus, fit
+from rankup.backends.saved import SavedRun
+from rankup.backends.saved.layout import Instance
 from rankup.base.errors import InputError, Problem
 from rankup.base.formats.names import new_id
 from rankup.plan import Plan, build
-from rankup.runs import Event, LogLine, NodeStatus, Run, State, Status, parse_event, parse_line
+from rankup.plan.history import History
+from rankup.runs import LogLine, NodeStatus, Run, State, Status, account, parse_line
+from rankup.runs.run import parse_stacks
 from rankup.spec.model import Job
 
 
@@ -33,8 +41,13 @@ def start(job: Job, run_id: str | None = None) -> LocalRun:
     if not job.supervise:
         message = "a local run is always supervised, so that it leaves no process behind"
         fitted.notes.append(Problem(message, severity="note"))
-    ports = nodes.free_ports("control", *["master"] * (job.launcher.port is None))
-    return LocalRun(build(fitted.job.replace(supervise=True), run_id or new_id(job.name), ports=ports), fitted)
+    ports = nodes.free_ports("control") if job.launcher.port else nodes.free_ports("control", "master")
+    history = None
+    if job.history is not False:
+        store.make_room()
+        history = History(str(store.root()), limit=store.RUN_BYTES // fitted.job.nodes)
+    plan = build(fitted.job.replace(supervise=True), run_id or new_id(job.name), ports=ports, history=history)
+    return LocalRun(plan, fitted)
 
 
 def _now() -> str:
@@ -52,8 +65,8 @@ class LocalRun(Run):
         )
         self._created = _now()
         self._ended: dict[int, str] = {}
-        self._started: Event | None = None
-        self._outcome: Event | None = None
+        self._killed: Fault | None = None  # an agent's death, of which the others may know nothing
+        self._last_journal: Journal | None = None  # kept when the nodes' folders are deleted
         self._changed = threading.Condition()
         self._spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._size = 0
@@ -69,53 +82,64 @@ class LocalRun(Run):
         with cast(IO[bytes], node.stdout) as stream:
             for raw in stream:
                 self._keep(index, raw.removesuffix(b"\n"))
-        if node.wait() < 0 and self._outcome is None:  # its supervisor was killed, and no pod replaces it
-            message = f"node {index} was killed by signal {-node.returncode}"
-            self._outcome = {"state": "failed", "reason": "lost", "message": message, "at": index}
+        if node.wait() < 0 and self._killed is None:
+            self._killed = Fault(Reason.LOST, f"node {index} was killed by signal {-node.returncode}", index)
             self.stop()
         with self._changed:
-            if len(self._ended) + 1 == len(self._nodes):
+            is_last = len(self._ended) + 1 == len(self._nodes)
+            if is_last:
+                self._last_journal = self.journal()
                 self._clean_up()
             self._ended[index] = _now()
+            if is_last:
+                self._note_status()
             self._changed.notify_all()
 
     def _keep(self, index: int, raw: bytes) -> None:
-        event = parse_event(raw.decode(errors="replace")) if raw.startswith(b"[rankup] ") else None
         with self._changed, contextlib.suppress(ValueError):  # the spool is closed as Python exits
-            if event and event["event"] == "started":
-                self._started = event
-            if event and event["event"] == "finished":
-                self._outcome = self._outcome or event
             self._size += self._spool.write(b"%d %s %s\n" % (index, _now().encode(), raw))
             self._changed.notify_all()
+
+    def _note_status(self) -> None:
+        """Only this process knows the nodes' exit codes."""
+        if self.record.history and self._last_journal:
+            with contextlib.suppress(OSError, InputError):
+                Instance(Path(self.record.history, self.id, self._last_journal.instance)).note(self.status())
 
     @property
     def _done(self) -> bool:
         return len(self._ended) == len(self._nodes)
 
+    def journal(self) -> Journal | None:
+        with self._changed:
+            if self._done:
+                return self._last_journal
+            journal = account.merge(account.parse(path.read_bytes()) for path in self._root.glob(f"*/{journals.FILE}"))
+        if journal and self._killed and _leaves_open(journal):
+            return journal.conclude(time.time(), self._killed)
+        return journal
+
     def status(self) -> Status:
         """How the run stands now."""
         with self._changed:
-            outcome = (self._outcome or {"state": "failed", "message": "no node reported"}) if self._done else {}
-            state: State = outcome.get("state", "running" if self._started else "pending")
-            return Status(
-                id=self.id,
-                name=self.record.name,
-                state=state,
-                attempt=(self._started or {}).get("attempt", 0),
-                exit_code=0 if state == "succeeded" else outcome.get("code"),
-                message=outcome.get("message", ""),
-                fault=outcome if outcome and state != "succeeded" else None,
-                kind="local",
-                created=self._created,
-                finished=max(self._ended.values()) if self._done else None,
-                nodes=tuple(self._node_status(index) for index in range(len(self._nodes))),
-            )
+            journal = self.journal()
+            state: State = "running" if journal and journal.attempts else "pending"
+            found = tuple(self._node_status(index) for index in range(len(self._nodes)))
+            status = Status(self.id, self.record.name, state, kind="local", created=self._created, nodes=found)
+            status = account.told(status, journal)
+            if not self._done:
+                return status
+            status = replace(status, finished=max(self._ended.values()))
+        if journal and journal.verdict:
+            return account.concluded(status, journal)
+        return replace(status, state="failed", message="no node reported")
 
     def _node_status(self, index: int) -> NodeStatus:
-        code = self._nodes[index].returncode if index in self._ended else None
-        phase = "running" if code is None else "failed" if code else "succeeded"
-        return NodeStatus(index, phase, exit_code=code, started=self._created, finished=self._ended.get(index))
+        if index not in self._ended:
+            return NodeStatus(index, "running", started=self._created)
+        code = self._nodes[index].returncode
+        phase = "failed" if code else "succeeded"
+        return NodeStatus(index, phase, exit_code=code, started=self._created, finished=self._ended[index])
 
     def wait(self, timeout: float | None = None) -> Status:
         """Wait until the run ends, or for `timeout` seconds."""
@@ -137,8 +161,8 @@ class LocalRun(Run):
             offset += len(chunk)
             *lines, pending = (pending + chunk).split(b"\n")
             for raw in lines:
-                node, time, text = raw.decode(errors="replace").split(" ", 2)
-                line = parse_line(text, int(node), time=time)
+                node, stamp, text = raw.decode(errors="replace").split(" ", 2)
+                line = parse_line(text, int(node), time=stamp)
                 if rank is None or line.rank == rank:
                     yield line
 
@@ -151,7 +175,29 @@ class LocalRun(Run):
         """Each running rank's Python stacks."""
         env = os.environ | {"RANKUP_FILES": str(self._root), "RANKUP_DIR": str(self._root / nodes.host(0))}
         answer = subprocess.run(["sh", self._root / "node.sh", "stacks"], env=env, capture_output=True).stdout
-        return {int(rank): text for rank, text in json.loads(answer or "{}").items()}
+        return parse_stacks(answer or b"{}")
+
+    def save(self, folder: Path) -> None:
+        if self.record.history:
+            SavedRun(Path(self.record.history, self.id)).save(folder)
+        else:
+            super().save(folder)
+
+    def remove(self, history: bool = False) -> list[str]:
+        """It is stopped first."""
+        self.stop()
+        self.wait()
+        if history and self.record.history:
+            shutil.rmtree(Path(self.record.history, self.id), ignore_errors=True)
+        return []
+
+
+def _leaves_open(journal: Journal) -> bool:
+    """Whether the journal has no better account of the run's end than that an agent was killed."""
+    if journal.verdict is None:
+        return True
+    fault = journal.verdict.fault
+    return fault is not None and fault.reason in (Reason.STOPPED, Reason.LOST)
 
 
 def _clean_up(running: list[subprocess.Popen[bytes]], root: Path) -> None:

@@ -12,8 +12,11 @@ from rankup.runs.cluster.view import Object, View
 from rankup.runs.status import NodeStatus
 
 LAUNCHER = -1  # the index of a pod that runs mpirun and holds no ranks
+CANNOT_PULL = "cannot be pulled"
 
 _LONGEST_LAST_WORDS = 300
+_JOURNAL_KEY = ', "journal": "'
+_FAILURE_COUNTS = ("batch.kubernetes.io/job-index-failure-count", "batch.kubernetes.io/job-index-ignored-failure-count")
 
 
 def without_preemption(scheduler_message: str) -> str:
@@ -123,11 +126,43 @@ class Pod(View):
         return [*self.init_containers, *others]
 
     @cached_property
+    def _last_words(self) -> tuple[lines.Event | None, str]:
+        """The termination message's event and its journal. The kubelet may have cut the journal short."""
+        ended = self.main.exit
+        if ended is None:
+            return None, ""
+        event, separator, journal = ended.message.partition(_JOURNAL_KEY)
+        return lines.parse_event(event + "}" if separator else event), journal.rstrip('"}\n')
+
+    @property
     def last_event(self) -> lines.Event | None:
         """The `finished` event that the agent left as the termination message."""
-        ended = self.main.exit
-        event = lines.parse_event(ended.message) if ended else None
+        event, _ = self._last_words
         return event if event and event["event"] == "finished" else None
+
+    @property
+    def packed_journal(self) -> str:
+        """What the agent left of its journal; empty until it has ended."""
+        return self._last_words[1]
+
+    @property
+    def gave_way(self) -> bool:
+        """Whether it ended only to free its node for another gang, so that a new pod will take its place."""
+        event, _ = self._last_words
+        return event is not None and event["event"] == "gave-way"
+
+    @property
+    def is_replacement(self) -> bool:
+        """Whether a Job's controller made it because an earlier pod of its index had failed or been deleted."""
+        return any(self.annotation(key) not in ("", "0") for key in _FAILURE_COUNTS)
+
+    @property
+    def unreachable_since(self) -> str | None:
+        """When Kubernetes lost touch with its node. The containers' statuses stay as the kubelet last sent them."""
+        ready = self.conditions.get("Ready")
+        if self.is_running and ready and ready.is_false and self.holds("ContainersReady") and not ready.reason:
+            return ready.since
+        return None
 
     @property
     def missing_image(self) -> str | None:
@@ -136,7 +171,7 @@ class Pod(View):
             wait = container.wait
             if wait and wait.is_missing_image:
                 answer = _registry_answer(wait.message, container.image)
-                return f"the image {container.image} cannot be pulled: {answer}"
+                return f"the image {container.image} {CANNOT_PULL}: {answer}"
         return None
 
     @cached_property
@@ -149,16 +184,18 @@ class Pod(View):
             phase=phase,
             pod=self.name,
             host=self.host,
-            exit_code=ended.code if ended else None,
+            exit_code=ended.code if ended and not self.gave_way else None,
             message=message,
             started=self.main.started,
-            finished=ended.finished if ended else None,
+            finished=ended.finished if ended and not self.gave_way else None,
         )
 
 
 def _node_phase(pod: Pod) -> tuple[str, str]:
     """The phase of `NodeStatus`, and its message."""
     main = pod.main
+    if pod.gave_way:
+        return "pending", "only part of the gang was placed, so it has freed its nodes and asks for them again"
     if pod.phase == "Failed" or main.has_failed:
         return "failed", _failure(pod)
     if pod.phase == "Succeeded" or main.exit:

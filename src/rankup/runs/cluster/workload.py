@@ -18,6 +18,11 @@ class Workload(View):
         return not self.status
 
     @property
+    def edits(self) -> int:
+        """How often its spec has been changed, as by each suspension and each resumption."""
+        return int(self.metadata.get("generation") or 1) - 1
+
+    @property
     def has_failed_indexes(self) -> bool:
         """Whether an Indexed Job has given up on one of its pods."""
         return bool(self.status.get("failedIndexes"))

@@ -37,6 +37,8 @@ def diagnose(findings: Findings, facts: Facts) -> Diagnosis:
         found = judge(findings)
     elif state == "failed":
         found = _dead(findings, facts, fault)
+    elif facts.silent_nodes and state == "pending":
+        found = _lacks_nodes(facts)
     else:
         found = _alive(findings, facts, state)
         if fault and fault.reason != "stopped":
@@ -53,6 +55,24 @@ def _state_in_logs(findings: Findings, fault: Fault | None) -> str | None:
     if ended:
         return ended[-1]
     return "failed" if fault else None
+
+
+def _lacks_nodes(facts: Facts) -> Diagnosis:
+    """Pods that the cluster shows as running have stopped answering."""
+    pods = [pod for pod in facts.pods if pod.is_running and pod.index in facts.silent_nodes]
+    cause = causes()["node-lost"]
+    evidence = [quote("status", None, facts.message)]
+    evidence += [hit.quote() for hit in cluster.hits(facts) if hit.signature.cause == cause.id][:2]
+    return Diagnosis(
+        cause.summary,
+        cause.id,
+        pod=pods[0].name,
+        evidence=tuple(evidence),
+        fix="If the machine is dead, have its Node deleted, so that its pod is replaced on another. "
+        "Have it looked at before it is used again.",
+        retry=cause.retry,
+        exclude_nodes=tuple(pod.host for pod in pods),
+    )
 
 
 def _dead(findings: Findings, facts: Facts, fault: Fault | None) -> Diagnosis:
@@ -128,6 +148,8 @@ def _blamed(standstill: stacks.Standstill, source: str) -> list[Hit]:
 
 def _alive(findings: Findings, facts: Facts, state: str) -> Diagnosis:
     latest = max((told.attempt for told in findings.events), default=None)
+    if facts.journal:
+        latest = facts.journal.attempt
     current = replace(findings, hits=[hit for hit in findings.hits if hit.attempt in (None, latest)])
     if state == "stopped":
         return Diagnosis("The run was stopped on request.")
@@ -186,7 +208,10 @@ def _placed(found: Diagnosis, findings: Findings, facts: Facts) -> Diagnosis:
     if facts.state is None:
         return _without_pod_names(found)
     node = facts.hosts.get(pod or "") or (found.node if found.node in facts.hosts.values() else None)
-    return replace(found, pod=pod, node=node, exclude_nodes=(node,) if node and found.exclude_nodes else ())
+    avoided = tuple(host for host in found.exclude_nodes if host in facts.hosts.values() and host != node)
+    if node and found.exclude_nodes:
+        avoided = (node, *avoided)
+    return replace(found, pod=pod if facts.has_pods else None, node=node, exclude_nodes=avoided)
 
 
 def _without_pod_names(found: Diagnosis) -> Diagnosis:

@@ -1,9 +1,15 @@
-"""What the supervisors' events say. They saw the order of failures, which logs only hint at."""
+"""What the agents say of a fault: in the journal or, for logs alone, in their events.
+
+They saw the order of failures, which logs only hint at.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from rankup.agent.journal import Journal
+from rankup.agent.protocol.events import LogEvent
+from rankup.runs import Event
 from rankup.runs.facts import Facts
 from rankup.tools.diagnose.findings import Findings, Hit, Told, deleted, stated
 from rankup.tools.diagnose.scan import classify
@@ -41,9 +47,14 @@ class Fault:
 def last_fault(findings: Findings, facts: Facts) -> Fault | None:
     """The fault that ended the run or, failing that, its latest attempt."""
     told = [t for t in findings.events if t.event["event"] in ("finished", "restarting") and t.event.get("reason")]
-    if facts.fault and facts.fault.get("reason"):
-        same = [t for t in told if t.event["event"] == "finished" and t.event["message"] == facts.fault["message"]]
-        told = same or [Told(facts.fault, "status", None, "", facts.fault.get("attempt") or 0)]
+    known = facts.fault or _latest_in_journal(facts.journal)
+    if known and known.get("reason"):
+        # A line that says the same serves as evidence.
+        attempt = known.get("attempt") or 0
+        same = [t for t in told if t.event["message"].endswith(known["message"]) and t.event.get("attempt") == attempt]
+        told = same or [Told(known, "status", None, "", attempt)]
+    elif facts.journal:
+        return None
     if not told:
         return None
     # The node at fault knows best, and those who only lost touch with it know least.
@@ -55,11 +66,24 @@ def last_fault(findings: Findings, facts: Facts) -> Fault | None:
     )
 
 
+def _latest_in_journal(journal: Journal | None) -> Event | None:
+    for attempt in reversed(journal.attempts) if journal else ():
+        if attempt.fault:
+            return LogEvent.about("restarting", attempt.fault).as_dict(attempt.fault.at or 0, attempt.number)
+    return None
+
+
 def pod_of(node: int | None, findings: Findings, facts: Facts, attempt: int | None = None) -> str:
-    """The pod that was this node: in that attempt if logs say, since it may have been replaced."""
-    told = [t for t in findings.events if t.pod and t.event.get("node") == node and t.attempt == attempt]
-    known = [pod for pod, index in facts.indexes.items() if index == node]
-    return told[0].pod if told else known[0] if known and node is not None else ""
+    """The pod that was this node; in that attempt if it is known, since the pod may have been replaced."""
+    if node is None:
+        return ""
+    seat = facts.journal.seats(attempt).get(node) if facts.journal else None
+    if seat and seat.pod:
+        return seat.pod
+    for told in findings.events:
+        if told.pod and told.event.get("node") == node and told.attempt == attempt:
+            return told.pod
+    return next((pod for pod, index in facts.indexes.items() if index == node), "")
 
 
 def hits(fault: Fault, pod: str, facts: Facts) -> list[Hit]:

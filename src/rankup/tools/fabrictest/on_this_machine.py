@@ -18,7 +18,7 @@ def test(job: Job, options: jobs.Options, logs: Path | None, progress: Progress)
     fitted = fit.fit(job, fit.find_gpus(), fit.cores())
     for note in fitted.notes:
         progress(str(note))
-    runner: Runner[Run] = Runner(local.start, _stop, options, local=True, logs=logs, progress=progress)
+    runner: Runner[Run] = Runner(_start, _stop, options, local=True, logs=logs, progress=progress)
     report = runner.test(fitted.job).report
     if asked == "tcp":
         return report
@@ -31,3 +31,8 @@ def test(job: Job, options: jobs.Options, logs: Path | None, progress: Progress)
 def _stop(run: Run) -> None:
     if not run.status().done:
         run.stop()
+
+
+def _start(job: Job, run_id: str) -> Run:
+    """A test's runs are no part of the user's history."""
+    return local.LocalBackend().start(job.replace(history=False), run_id)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from rankup.base.formats.terminal import safe
 from rankup.base.secrets import mask
-from rankup.runs import LogLine, Record
+from rankup.runs import AttemptStatus, LogLine, Record, Status
 from rankup.tools.diagnose.transport import TransportReader
 from rankup.tools.fabrictest import table
 from rankup.tools.results.metrics import MetricReader, Series
@@ -30,6 +30,25 @@ class Span:
     message: str = ""
 
 
+def journalled_spans(status: Status) -> list[Span]:
+    """Every attempt on every node, as the journal has them."""
+    return [
+        Span(node.index, attempt.attempt, attempt.started, attempt.ended or "", *_ending(attempt, node.index))
+        for attempt in status.attempts
+        for node in status.nodes
+    ]
+
+
+def _ending(attempt: AttemptStatus, node: int) -> tuple[str, str]:
+    """A span's outcome and message."""
+    fault = attempt.fault
+    if fault is None:
+        return ("succeeded" if attempt.ended else "running"), ""
+    if fault["reason"] == "stopped":
+        return "stopped", fault["message"]
+    return ("failed" if fault["at"] in (node, None) else "halted"), fault["message"]
+
+
 @dataclass
 class _Stream:
     """The first and the last lines of one rank, with their places in the whole output."""
@@ -42,7 +61,7 @@ class _Stream:
 class Digest:
     """The timeline, metrics, fabric and bounded logs of one run."""
 
-    def __init__(self, record: Record, lines: Iterable[LogLine]) -> None:
+    def __init__(self, record: Record, lines: Iterable[LogLine], attempts: Sequence[AttemptStatus] = ()) -> None:
         self.spans: list[Span] = []
         self.transport = TransportReader()
         self.total = 0
@@ -50,7 +69,7 @@ class Digest:
         self._share = max(LINE_BUDGET // (record.nodes * (record.procs + 1)), MIN_LINES)
         self._streams: dict[tuple[int | None, int | None], _Stream] = {}
         self._open: dict[int, Span] = {}
-        self._metrics = MetricReader(record.metrics)
+        self._metrics = MetricReader(record.metrics, attempts)
         self.benchmarks = [found for found in table.parse(self._read(lines)) if found.rows]
         self.series: list[Series] = self._metrics.series()
 
@@ -77,6 +96,7 @@ class Digest:
         (stream.head if len(stream.head) < self._share // 4 else stream.tail).append((self.total, line))
 
     def _follow(self, line: LogLine, event: dict[str, object]) -> None:
+        """For runs that have no journal."""
         node, attempt = line.node or 0, event.get("attempt")
         if event["event"] == "started":
             self._open[node] = Span(node, attempt if isinstance(attempt, int) else 0, line.time)

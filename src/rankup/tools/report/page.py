@@ -15,7 +15,7 @@ from rankup.runs import Record, Status
 from rankup.tools.diagnose.model import RETRY_WORDS, Diagnosis, name_ranks
 from rankup.tools.fabrictest.judge import Expected, judge, size_text
 from rankup.tools.report import charts
-from rankup.tools.report.digest import Digest, Span
+from rankup.tools.report.digest import Digest, Span, journalled_spans
 from rankup.tools.report.markup import Content, Markup, tag
 from rankup.tools.results.metrics import Series
 from rankup.tools.wording import counted
@@ -119,7 +119,8 @@ def _outcome(found: Diagnosis) -> Content:
 
 def _timeline(status: Status, digest: Digest) -> Content:
     spans: dict[int, list[Span]] = defaultdict(list)
-    for span in digest.spans:
+    every = journalled_spans(status) or digest.spans
+    for span in every:
         if span.start:
             spans[span.node].append(span)
     for node in status.nodes:
@@ -140,7 +141,7 @@ def _timeline(status: Status, digest: Digest) -> Content:
     end = max(filter(None, (*times, digest.last_time, status.finished)), key=charts.seconds)
     present = {span.outcome for found in rows.values() for span in found}
     legend = [tag("span", words, class_=f"key {name}") for name, words in _OUTCOMES.items() if name in present]
-    faults = {span.attempt: span.message for span in digest.spans if span.outcome in ("failed", "halted")}
+    faults = {span.attempt: span.message for span in every if span.outcome in ("failed", "halted")}
     hidden = len(spans) - len(shown)
     remark = f"{hidden} more nodes are not drawn." if hidden else None
     return [

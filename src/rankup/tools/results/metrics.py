@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rankup.base.errors import Problem
 from rankup.base.formats.terminal import safe
-from rankup.runs import LogLine
+from rankup.runs import AttemptStatus, LogLine
+from rankup.runs.attempts import AttemptTracker
 
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]+)?")
 
@@ -55,18 +56,17 @@ def number(text: str | None) -> float | None:
 class MetricReader:
     """Reads a run's lines one at a time, so that a log of any size passes through once."""
 
-    def __init__(self, metrics: Mapping[str, str]) -> None:
+    def __init__(self, metrics: Mapping[str, str], attempts: Sequence[AttemptStatus] = ()) -> None:
         self._patterns = {name: re.compile(pattern) for name, pattern in metrics.items()}
         self._groups = {name: _value_group(pattern) for name, pattern in self._patterns.items()}
         self._series: dict[tuple[str, int | None, int | None], Series] = {}
-        self._attempts: dict[int | None, int] = {}
+        self._attempts = AttemptTracker(attempts)
         self._unreadable: Counter[str] = Counter()
 
     def feed(self, line: LogLine) -> None:
         """Take the first match of each pattern. Each redraw of a progress bar counts as a line."""
         if line.event:
-            if line.event["event"] == "started" and isinstance(line.event.get("attempt"), int):
-                self._attempts[line.node] = line.event["attempt"]
+            self._attempts.see(line)
             return
         for text in map(safe, line.text.split("\r")):
             for name, pattern in self._patterns.items():
@@ -85,7 +85,7 @@ class MetricReader:
         step = number(found.groupdict().get("step"))
         if step is None or not math.isfinite(step):
             step = len(points) + 1
-        points.append(Point(step, value, self._attempts.get(line.node, 0), line.time))
+        points.append(Point(step, value, self._attempts.attempt_of(line), line.time))
 
     def series(self) -> list[Series]:
         """In the order of the metrics, then of nodes and ranks."""

@@ -33,13 +33,13 @@ class Results:
     @classmethod
     def read(cls, record: Record, status: Status, lines: Iterable[LogLine]) -> Results:
         """The figures in a run's output, which is read once."""
-        metrics = MetricReader(record.metrics)
+        metrics = MetricReader(record.metrics, status.attempts)
         perf = PerfReader()
         warnings = []
         for line in lines:
             metrics.feed(line)
             perf.feed(line)
-            if line.event and line.event["event"] == "gap":
+            if line.is_gap:
                 warnings.append(Problem(f"figures may be missing: {line.text}", severity="warning"))
         warnings += metrics.warnings() + perf.warnings(record.nodes)
         if status.state != "succeeded":

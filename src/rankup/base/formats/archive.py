@@ -5,11 +5,14 @@ Only folders and plain files are made: no link, device or set-id bit. A file tak
 
 from __future__ import annotations
 
+import contextlib
 import filecmp
 import os
 import secrets
 import shutil
 import tarfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -43,6 +46,31 @@ def unpack(stream: IO[bytes], folder: Path, overwrite: bool = False) -> Unpacked
         place = str(error.filename or folder)
         raise InputError(f"cannot write it: {error.strerror}", "choose another folder", file=place) from None
     return done
+
+
+def receive(
+    send: Callable[[Callable[[bytes], object]], str | None], folder: Path, overwrite: bool = False
+) -> tuple[Unpacked, str | None]:
+    """Unpack while `send` writes, so that checkpoints need neither memory nor a second copy on disk.
+
+    Returns what was unpacked, and what `send` returned.
+    """
+    reading, writing = os.pipe()
+
+    def read() -> Unpacked:
+        with open(reading, "rb") as stream:
+            unpacked = unpack(stream, folder, overwrite)
+            while stream.read(2**16):  # tar's padding
+                pass
+            return unpacked
+
+    said: str | None = ""
+    with ThreadPoolExecutor(1) as pool:
+        received = pool.submit(read)
+        # A broken pipe means that unpacking failed, and `result` raises the reason.
+        with contextlib.suppress(BrokenPipeError), open(writing, "wb") as pipe:
+            said = send(pipe.write)
+        return received.result(), said
 
 
 def _inside(root: Path, name: str) -> Path | None:

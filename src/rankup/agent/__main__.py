@@ -1,0 +1,33 @@
+"""The agent's command line.
+
+agent.pyz                    supervise this node
+agent.pyz rank COMMAND...    run one rank, and report to this node's agent
+agent.pyz stop|stacks|alive  ask this node's agent
+
+Each imports only what it needs, because a zip application is compiled anew at every start.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+
+def main(arguments: list[str]) -> int:
+    """Run one of the three roles, and return its exit code."""
+    folder = os.environ["RANKUP_DIR"]
+    if not arguments:
+        from rankup.agent.node import supervise
+
+        return supervise()
+    if arguments[0] == "rank":
+        from rankup.agent.shim import run_rank
+
+        return run_rank(folder, arguments[1:])
+    from rankup.agent.ask import ask
+
+    return ask(folder, arguments[0])
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

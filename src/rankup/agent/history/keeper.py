@@ -1,0 +1,78 @@
+"""Keeps the journal and the log wherever someone will look: in the scratch folder, and in the history if any."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from typing import Callable
+
+from rankup.agent import journal as journals
+from rankup.agent.gang import events
+from rankup.agent.history import folder
+from rankup.agent.history.writer import Writer, secret_values
+from rankup.agent.journal import Journal
+from rankup.agent.loop import spawn
+from rankup.agent.place import Place
+from rankup.agent.protocol import codec, stored
+from rankup.agent.protocol.settings import Settings
+
+RECALL_SECONDS = 10
+
+
+class Keeper:
+    def __init__(self, place: Place, settings: Settings, journal: Journal, token: str) -> None:
+        self._place, self._root, self._instance = place, settings.history, journal.instance
+        self._writer: Writer | None = None
+        if root := settings.history:
+            about = stored.About(stored.VERSION, place.run, place.seat, place.nodes, time.time(), settings.record)
+            self._writer = Writer(
+                place.node,
+                lambda instance: folder.Folder(root, instance, about, token, settings.history_limit),
+                secret_values(settings, os.environ),
+            )
+        self.keep(journal)
+
+    def recall(self, report: Callable[[object], None]) -> None:
+        """Report `Recalled`. Only the lead reads, and only with a key, which tells this run from one before it."""
+        if self._root and self._place.key and self._place.is_lead:
+            spawn(self._recall_in_time, self._root, report)
+        else:
+            report(events.Recalled())
+
+    def _recall_in_time(self, root: str, report: Callable[[object], None]) -> None:
+        found: list[Journal | None] = []
+
+        def read() -> None:
+            with contextlib.suppress(OSError):
+                found.append(folder.recall(root, self._place.run, self._instance))
+
+        spawn(read).join(RECALL_SECONDS)
+        if not found:
+            report(events.HistoryGap("the history could not be read, so any attempts before these are not counted"))
+        report(events.Recalled(found[0] if found else None))
+
+    def add_lines(self, lines: bytes) -> None:
+        if self._writer:
+            self._writer.add(lines)
+
+    def keep(self, journal: Journal) -> None:
+        path = os.path.join(self._place.folder, journals.FILE)
+        try:
+            with open(path + ".part", "w") as stream:
+                stream.write(codec.dumps(journal))
+            os.replace(path + ".part", path)
+        except OSError:  # no journal is better than an old one
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+        # With no key, the instance is settled only once the gang has met.
+        if self._writer and (self._place.key or journal.progress):
+            self._writer.use_instance(journal.instance)
+            self._writer.keep(journal)
+
+    def trouble(self) -> str:
+        return self._writer.trouble() if self._writer else ""
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()

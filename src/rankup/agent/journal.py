@@ -1,0 +1,187 @@
+"""The journal: the one account of a run's attempts, their faults, and which host and pod held which ranks.
+
+It is an immutable value. The lead writes it and every node keeps a copy, so a replaced pod learns it back. Times are
+seconds since 1970. The codec reads the annotations here at run time.
+"""
+
+import base64
+import zlib
+from dataclasses import dataclass, replace
+from typing import Collection, Dict, Iterable, Optional, Tuple
+
+from rankup.agent.protocol import codec, wire
+from rankup.agent.protocol.events import Fault, LogEvent, Reason
+
+FILE = "journal.json"  # in a node's scratch folder
+MAX_GAPS = 8
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A node's index, and where it ran. Node N holds the ranks from N * procs."""
+
+    node: int
+    pod: str = ""
+    host: str = ""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    started: float
+    seats: Tuple[Seat, ...] = ()  # only those that differ from the attempt before
+    ended: Optional[float] = None
+    fault: Optional[Fault] = None
+    used_retry: bool = False
+    seen: Optional[float] = None  # when the history last saw it running, in case no node lives to end it
+
+    @property
+    def seconds(self) -> float:
+        """How long it ran; 0 until it has ended."""
+        return 0 if self.ended is None else self.ended - self.started
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How the run ended: well, unless there is a fault."""
+
+    time: float
+    fault: Optional[Fault] = None
+
+    @property
+    def state(self) -> str:
+        if self.fault is None:
+            return "succeeded"
+        return "stopped" if self.fault.reason == Reason.STOPPED else "failed"
+
+    def event(self) -> LogEvent:
+        """A node's last line."""
+        if self.fault is None:
+            return LogEvent("finished", "every rank exited with code 0", {"state": self.state})
+        return LogEvent.about("finished", self.fault, state=self.state)
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Why no attempt is running."""
+
+    since: float
+    until: float  # when `start_timeout` ends the run
+    absent: Tuple[int, ...] = ()  # the first few nodes that the lead has no contact with
+    absent_count: int = 0
+    resumes: Optional[float] = None  # when a pause between attempts ends
+
+
+@dataclass(frozen=True)
+class Journal:
+    instance: str  # tells this run from an earlier one that had the same id
+    nodes: int
+    procs: int
+    origin: float = 0  # when attempt 0 began, which tells a gang that lost its journal from the one before it
+    attempts: Tuple[Attempt, ...] = ()
+    verdict: Optional[Verdict] = None
+    gaps: Tuple[str, ...] = ()
+    waiting: Optional[Waiting] = None
+
+    @property
+    def last(self) -> Optional[Attempt]:
+        return self.attempts[-1] if self.attempts else None
+
+    @property
+    def running(self) -> Optional[Attempt]:
+        """The attempt that has begun and not ended."""
+        return self.attempts[-1] if self.attempts and self.attempts[-1].ended is None else None
+
+    @property
+    def attempt(self) -> int:
+        """The number of the latest attempt; 0 before the first."""
+        return self.attempts[-1].number if self.attempts else 0
+
+    @property
+    def progress(self) -> int:
+        """Grows with each start, each end and the verdict, so of two copies the one with more knows more."""
+        steps = 0
+        if self.attempts:
+            last = self.attempts[-1]
+            steps = 2 * last.number + (1 if last.ended is None else 2)
+        return 2 * steps + (0 if self.verdict is None else 1)
+
+    @property
+    def retries_used(self) -> int:
+        return sum(attempt.used_retry for attempt in self.attempts)
+
+    @property
+    def seconds_run(self) -> float:
+        """The running time of the attempts that have ended."""
+        return sum(attempt.seconds for attempt in self.attempts)
+
+    def seats(self, number: Optional[int] = None) -> Dict[int, Seat]:
+        """Each node's seat in an attempt; by default, in the latest."""
+        earlier = (attempt for attempt in self.attempts if number is None or attempt.number <= number)
+        return {seat.node: seat for attempt in earlier for seat in attempt.seats}
+
+    def begin(self, time: float, seats: Iterable[Seat]) -> "Journal":
+        """With a new attempt running on `seats`."""
+        before = self.seats()
+        changed = tuple(seat for seat in seats if before.get(seat.node) != seat)
+        attempt = Attempt(self.attempt + 1 if self.attempts else 0, time, changed)
+        return replace(self, origin=self.origin or time, attempts=(*self.attempts, attempt), waiting=None)
+
+    def amend_last(self, attempt: Attempt) -> "Journal":
+        return replace(self, attempts=(*self.attempts[:-1], attempt))
+
+    def conclude(self, time: float, fault: Optional[Fault]) -> "Journal":
+        """With the run ended, and with it any attempt that was running."""
+        running = self.running
+        ended = self.amend_last(replace(running, ended=time, fault=fault)) if running else self
+        return replace(ended, verdict=Verdict(time, fault), waiting=None)
+
+    def with_gap(self, gap: str) -> "Journal":
+        """The very same journal if the gap is known, or one too many."""
+        if not gap or gap in self.gaps or len(self.gaps) >= MAX_GAPS:
+            return self
+        return replace(self, gaps=(*self.gaps, gap))
+
+    def excerpt(self, node: int) -> "Journal":
+        """With only the seats of `node` and of nodes at fault. The other nodes' excerpts hold the rest."""
+        faults = [attempt.fault for attempt in self.attempts] + [self.verdict.fault if self.verdict else None]
+        return self._only_seats({node, *(fault.at for fault in faults if fault)})
+
+    def _only_seats(self, nodes: Collection[Optional[int]]) -> "Journal":
+        attempts = (replace(each, seats=tuple(s for s in each.seats if s.node in nodes)) for each in self.attempts)
+        return replace(self, attempts=tuple(attempts))
+
+    def latest(self, count: int) -> "Journal":
+        """With only the last `count` attempts."""
+        first, *rest = self.attempts[-count:]
+        return replace(self, attempts=(replace(first, seats=tuple(self.seats(first.number).values())), *rest))
+
+
+def fullest(copies: Iterable[Journal]) -> Optional[Journal]:
+    """The copy that knows most about the newest gang; of equals, the first."""
+    return max(copies, key=lambda copy: (copy.origin, copy.progress), default=None)
+
+
+def pack(journal: Journal, node: int, limit: int) -> str:
+    """As much of the journal as fits in `limit` characters, for a pod's termination message."""
+    packed = _packed(journal)
+    if len(packed) > limit:
+        journal = journal.excerpt(node)
+        packed = _packed(journal)
+    while len(packed) > limit and len(journal.attempts) > 1:
+        journal = journal.latest(len(journal.attempts) * 3 // 4).excerpt(node)
+        packed = _packed(journal)
+    return packed if len(packed) <= limit else ""
+
+
+def _packed(journal: Journal) -> str:
+    return base64.b64encode(zlib.compress(codec.dumps(journal).encode())).decode()
+
+
+def unpack(packed: str) -> Journal:
+    """The inverse of `pack`.
+
+    Raises:
+        ValueError: it is no journal.
+    """
+    return codec.loads(Journal, wire.inflate(base64.b64decode(packed), wire.MESSAGE_LIMIT))

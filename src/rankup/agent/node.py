@@ -1,0 +1,233 @@
+"""One node's agent: it feeds what happens to the gang's state machine, and carries out what that decides."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+import time
+from typing import Any, Callable
+
+from rankup.agent import journal as journals
+from rankup.agent import links, processes, stacks
+from rankup.agent.gang import actions, events
+from rankup.agent.gang.machine import Machine
+from rankup.agent.history.keeper import Keeper
+from rankup.agent.links import Link
+from rankup.agent.loop import Loop, spawn
+from rankup.agent.monitors import Monitor, Watch
+from rankup.agent.monitors.fabric import FabricMonitor
+from rankup.agent.monitors.frozen import FrozenMonitor
+from rankup.agent.monitors.stall import StallMonitor
+from rankup.agent.network import Network
+from rankup.agent.output import Output, Pump
+from rankup.agent.place import KEY_VARIABLES, Place
+from rankup.agent.protocol import codec, greeting, local, wire
+from rankup.agent.protocol.events import Fault, LogEvent, Reason, ending, title
+from rankup.agent.protocol.messages import Identity
+from rankup.agent.protocol.settings import DEFAULT_FROZEN_AFTER, FROZEN_AFTER, Settings, parse_frozen_after
+from rankup.agent.ranks import Share, Surroundings
+
+TICK_SECONDS = 0.1
+# The kubelet shares 12 KiB of termination messages among a pod's containers, and cuts what is longer.
+LAST_WORDS_LIMIT = 2000
+
+
+class Node:
+    def __init__(self, place: Place, settings: Settings) -> None:
+        self._place, self._settings = place, settings
+        self._clock_offset = time.time() - time.monotonic()
+        self._loop, self._journal = Loop(), place.new_journal()
+        identity = Identity(place.seat, greeting.nonce()[:8], mpi_host=place.mpi_host)
+        self._keeper = Keeper(place, settings, self._journal, identity.token)
+        self._output = Output(self._keeper.add_lines)
+        self._children = processes.Children(place.files)
+        self._rules = place.rules(settings, self._frozen_after())
+        self._machine = Machine(identity, self._rules, self._journal, self._now())
+        self._network = Network(self._loop, place, settings.port, identity, self._handle, self._say)
+        self._setup: tuple[int, Pump] | None = None  # its process group, where sshd lives on, and its output
+        self._share: Share | None = None
+        self._watch: Watch | None = None
+        self._exit: actions.Exit | None = None
+
+    def run(self) -> int:
+        """Supervise this node until it is to exit, and return the exit code."""
+        try:
+            self._open()
+        except OSError as error:
+            node = self._place.node
+            self._report(events.Prepared(Fault(Reason.SETUP, f"{title(node)} cannot start: {error}", node)))
+        self._keeper.recall(self._report)
+        self._carry_out(self._machine.begin(self._now()))
+        parent, ticked = os.getppid(), 0.0
+        while self._exit is None:
+            self._loop.turn(TICK_SECONDS)
+            if time.monotonic() - ticked >= TICK_SECONDS:
+                ticked = time.monotonic()
+                self._tick(is_abandoned=bool(self._place.loopback) and os.getppid() != parent)
+        self._conclude(self._exit)
+        return self._exit.code
+
+    def _now(self) -> float:
+        """Seconds since 1970, by a clock that never jumps."""
+        return round(self._clock_offset + time.monotonic(), 3)
+
+    def _frozen_after(self) -> float:
+        """`run` and `render` check the variable, but it may also come from the image or from a Secret."""
+        try:
+            return parse_frozen_after(os.environ.get(FROZEN_AFTER) or str(DEFAULT_FROZEN_AFTER))
+        except ValueError as error:
+            self._say(LogEvent("notice", f"{error}; using {DEFAULT_FROZEN_AFTER:g} s"))
+            return DEFAULT_FROZEN_AFTER
+
+    def _open(self) -> None:
+        folder = self._place.folder
+        self._loop.on_signal(signal.SIGCHLD, self._children.reap)
+        self._loop.on_signal(signal.SIGTERM, lambda: self._handle(events.Terminated()))
+        self._loop.on_signal(signal.SIGINT, lambda: self._handle(events.StopAsked()))
+        self._loop.on_signal(signal.SIGHUP, lambda: self._handle(events.Abandoned()))
+        stacks.install_hook(folder)
+        for name in ("socket", "env", "attempt"):  # left by an earlier container of this pod
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(f"{folder}/{name}")
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(local.socket_path(folder))
+        links.listen(self._loop, listener, self._on_local_connection)
+        self._network.open()
+        group, pipe = self._children.start("prepare", self._on_setup_exit)
+        self._setup = (group, Pump(self._output, pipe))
+
+    # Events
+
+    def _handle(self, event: object) -> None:
+        """From the loop's thread."""
+        if isinstance(event, events.RanksGone) and self._share:
+            self._share.close()
+        if self._exit is None:
+            self._carry_out(self._machine.handle(event, self._now()))
+
+    def _report(self, event: object) -> None:
+        """From any thread."""
+        self._loop.post(self._handle, event)
+
+    def _say(self, event: LogEvent) -> None:
+        self._output.write_later(event.line(self._place.node, self._journal.attempt))
+
+    def _tick(self, is_abandoned: bool) -> None:
+        self._network.expire()
+        if is_abandoned:
+            self._handle(events.Abandoned())
+        if trouble := self._keeper.trouble():
+            self._handle(events.HistoryGap(trouble))
+        self._handle(events.Tick())
+
+    def _on_setup_exit(self, code: int) -> None:
+        if code == 0 and os.path.exists(f"{self._place.folder}/env"):
+            self._handle(events.Prepared())
+        else:
+            spawn(self._report_failed_setup, code)
+
+    def _report_failed_setup(self, code: int) -> None:
+        if self._setup:
+            self._setup[1].thread.join(2)  # its last lines belong before the verdict
+        node = self._place.node
+        self._report(events.Prepared(Fault(Reason.SETUP, f"set-up {ending(code)} on {title(node)}", node, code=code)))
+
+    def _on_local_connection(self, sock: socket.socket, _: object) -> None:
+        Link(self._loop, sock, wire.Reader(local.REQUESTS, local.REQUEST_LIMIT), self._on_request, Link.close)
+
+    def _on_request(self, link: Link, request: object) -> None:
+        link.reader.expect((), local.REQUEST_LIMIT)  # one request for each connection
+        if isinstance(request, local.WantStacks):
+            self._network.gather_stacks(link.send)
+        elif isinstance(request, local.Ping):
+            link.send(local.Granted())
+        elif isinstance(request, local.Stop):
+            link.send(local.Granted())
+            self._handle(events.StopAsked())
+        elif isinstance(request, local.RankArrived) and self._share:
+            self._share.admit(link, request)
+        else:
+            link.close()
+
+    # Actions
+
+    def _carry_out(self, decided: list[object]) -> None:
+        for action in decided:
+            if type(action) in _ACTIONS:
+                _ACTIONS[type(action)](self, action)
+            else:
+                self._network.carry_out(action)
+
+    def _on_launch(self, order: actions.Launch) -> None:
+        place, settings = self._place, self._settings
+        around = Surroundings(place, self._output, self._children, self._report, self._say)
+        share = self._share = Share(around, order.attempt)
+        monitors: list[Monitor] = [FrozenMonitor(share, place.node, self._rules.frozen_after)]
+        if settings.stall_timeout:
+            monitors.append(StallMonitor(share))
+        if settings.fast or settings.gpudirect:
+            monitors.append(FabricMonitor(settings, place.node, order.attempt))
+        self._watch = Watch(monitors, self._report, self._say)
+        share.observe = self._watch.observe
+        share.launch(order, runs_launcher=place.is_lead or not settings.mpi)
+
+    def _on_halt(self, order: actions.Halt) -> None:
+        if self._share and self._watch:
+            self._watch.end()
+            self._share.halt(order)
+        if self._setup:  # whatever stopped the ranks may have stopped sshd too, which the next attempt needs
+            processes.signal_group(self._setup[0], signal.SIGCONT)
+
+    def _on_keep(self, order: actions.Keep) -> None:
+        self._journal = order.journal
+        self._keeper.keep(order.journal)
+
+    def _on_say(self, order: actions.Say) -> None:
+        self._say(order.event)
+
+    def _on_exit(self, order: actions.Exit) -> None:
+        self._exit = order
+
+    def _conclude(self, leaving: actions.Exit) -> None:
+        self._network.flush()
+        if self._place.loopback:  # no container ends with this process
+            processes.sweep(self._place.folder)
+        else:
+            with contextlib.suppress(OSError), open("/dev/termination-log", "r+") as log:
+                log.write(self._termination_message(leaving.last_words))
+        if self._share:
+            self._share.await_output(10)
+        if self._setup:
+            self._setup[1].thread.join(0.05)  # what it left running may hold its output open
+        self._say(leaving.last_words)
+        self._output.flush()
+        self._keeper.close()
+        self._output.drain()
+
+    def _termination_message(self, last_words: LogEvent) -> str:
+        """The journal comes last, so that a reader can do without it if the kubelet has cut it."""
+        event = last_words.as_dict(self._place.node, self._journal.attempt)
+        room = LAST_WORDS_LIMIT - len(json.dumps({**event, "journal": ""}))
+        return json.dumps({**event, "journal": journals.pack(self._journal, self._place.node, room)})
+
+
+_ACTIONS: dict[type, Callable[[Node, Any], None]] = {
+    actions.Launch: Node._on_launch,
+    actions.Halt: Node._on_halt,
+    actions.Keep: Node._on_keep,
+    actions.Say: Node._on_say,
+    actions.Exit: Node._on_exit,
+}
+
+
+def supervise() -> int:
+    """Run this node's agent, as the node script has set it up."""
+    place, settings = Place.read(os.environ), codec.loads(Settings, os.environ["RANKUP_CONFIG"])
+    for name in KEY_VARIABLES:  # programs print their environment
+        os.environ.pop(name, None)
+    os.environ["RANKUP_PYTHON"] = sys.executable
+    return Node(place, settings).run()

@@ -1,0 +1,98 @@
+"""What an agent tells the world: its lines in the node's log, and its exit code.
+
+`[rank3]: text` is a rank's output, `[rankup] {...}` is an event, and anything else comes from `setup` or from the
+launcher. Every event has `event`, `message`, `node` (-1 on a launcher pod) and `attempt` (from 0). The others:
+
+    waiting     the lead still lacks some nodes; `missing` lists the first few
+    started     an attempt began on this node; `ranks` is [first, last]
+    exited      a rank of this node ended badly on its own; `rank`, `code`
+    stacks      `stacks` maps this node's ranks to their Python stacks, taken before a stalled attempt is ended
+    restarting  the gang starts again; it carries a fault
+    pausing     the next attempt is held back for `seconds`, because the last ones died young
+    gave-way    the gang was only partly placed, so this pod ends and frees its node
+    finished    the last line, and the pod's termination message; `state`, and a fault unless it succeeded
+    history     the history's volume is not taking this node's writes
+    refused     a connection claimed to be a node of the run, and could not prove it
+    notice      a setting or a monitor is being ignored
+    bare        the node runs with no agent
+"""
+
+import contextlib
+import json
+import signal
+from dataclasses import asdict, dataclass, field
+from typing import Any, Dict, Optional
+
+PREFIX = "[rankup] "
+LAUNCHER = -1  # the index of a launcher pod, which holds no ranks
+
+# The exit codes to which a Job's `podFailurePolicy` answers. Any other but 0 fails the pod's index for good.
+GAVE_WAY = 110  # replace this pod, although the job may have no retries
+CLOSE_JOB = 111  # the run has failed, and some pod does not know: delete those that are left
+KILLED = 137
+REPLACE_ME = 143
+
+
+class Reason:
+    """Why an attempt or a run ended badly."""
+
+    EXIT = "exit"  # a rank ended with a code other than 0
+    LAUNCHER = "launcher"  # the launcher did
+    SETUP = "setup"
+    START_TIMEOUT = "start-timeout"
+    TIMEOUT = "timeout"
+    STALL = "stall"
+    FROZEN = "frozen"  # a node is silent, or a signal has stopped a rank
+    LOST = "lost"  # a node's connection broke
+    TERMINATED = "terminated"  # a pod got SIGTERM
+    FALLBACK = "fallback"  # NCCL took a slow path
+    STOPPED = "stopped"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The gang's first failure. `at` is its node. That and `rank` are None where no one is singled out."""
+
+    reason: str
+    message: str
+    at: Optional[int] = None
+    rank: Optional[int] = None
+    code: Optional[int] = None  # 128 + N is signal N
+
+    @property
+    def took_a_node(self) -> bool:
+        """Whether a whole node went away, and not only a process on it."""
+        return self.reason in (Reason.TERMINATED, Reason.LOST, Reason.FROZEN) and self.rank is None
+
+
+@dataclass(frozen=True)
+class LogEvent:
+    """One of the events above, before it is given its node and attempt."""
+
+    event: str
+    message: str
+    details: Dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def about(cls, event: str, fault: Fault, prefix: str = "", **details: Any) -> "LogEvent":
+        """An event that carries a fault."""
+        fields = asdict(fault)
+        return cls(event, prefix + fields.pop("message"), {**fields, **details})
+
+    def as_dict(self, node: int, attempt: int) -> Dict[str, Any]:
+        return {"message": self.message, "event": self.event, "node": node, "attempt": attempt, **self.details}
+
+    def line(self, node: int, attempt: int) -> bytes:
+        return f"{PREFIX}{json.dumps(self.as_dict(node, attempt))}\n".encode()
+
+
+def title(node: int) -> str:
+    """`node 3`, or `the launcher`."""
+    return "the launcher" if node == LAUNCHER else f"node {node}"
+
+
+def ending(code: int) -> str:
+    """How a process with this exit code ended, to follow its name."""
+    with contextlib.suppress(ValueError):
+        return f"was killed by {signal.Signals(code - 128).name} (code {code})"
+    return f"exited with code {code}"

@@ -1,0 +1,129 @@
+"""The messages on the control port, between a node and the lead."""
+
+import enum
+from dataclasses import dataclass
+from typing import Optional, Tuple
+
+from rankup.agent.journal import Journal, Seat, Waiting
+from rankup.agent.protocol.events import Fault
+from rankup.agent.protocol.local import Stacks, WantStacks
+
+
+class Phase(enum.Enum):
+    """Where a node stands."""
+
+    PREPARING = "preparing"  # `setup` runs, or the history is being read
+    READY = "ready"
+    RUNNING = "running"
+    DONE = "done"  # its share of the attempt ended well, and it waits for the others
+    HALTING = "halting"  # its ranks have been told to end
+    ENDED = "ended"  # it exits, and no pod takes its place
+    LEAVING = "leaving"  # it exits, and a controller may replace it
+
+
+# The greeting: Challenge, Hello, Welcome.
+
+
+@dataclass(frozen=True)
+class Challenge:
+    nonce: str
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Who an agent is, and where."""
+
+    seat: Seat
+    token: str  # tells this agent from any other that holds the same seat, before it or at the same time
+    address: str = "127.0.0.1"  # its own, on the way to the lead
+    lead_address: str = "127.0.0.1"  # the lead's, as it dialled it
+    mpi_host: str = ""  # what mpirun is to call it, if not `address`
+
+
+@dataclass(frozen=True)
+class Hello:
+    run: str
+    identity: Identity
+    nonce: str
+    proof: str
+
+
+@dataclass(frozen=True)
+class Welcome:
+    proof: str
+
+
+# From a node to the lead.
+
+
+@dataclass(frozen=True)
+class Report:
+    """A node's heartbeat, also sent whenever its phase or its journal changes."""
+
+    phase: Phase
+    progress: int  # its journal's
+    quiet: float = 0  # seconds since one of its ranks last printed
+    waited: float = 0  # seconds since its ranks ended
+    gap: str = ""  # what is wrong with its history
+
+
+@dataclass(frozen=True)
+class Faulted:
+    fault: Fault
+    attempt: Optional[int] = None  # None for what befalls the node, whichever attempt runs
+    echo: bool = False  # whether it looks like a consequence of a fault elsewhere
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The answer to `WantJournal`."""
+
+    journal: Journal
+
+
+# From the lead to a node.
+
+
+@dataclass(frozen=True)
+class Beat:
+    waiting: Optional[Waiting] = None
+
+
+@dataclass(frozen=True)
+class Update:
+    """The journal has changed. If that ends the running attempt, the node halts its ranks."""
+
+    journal: Journal
+
+
+@dataclass(frozen=True)
+class Start:
+    """Start the journal's last attempt."""
+
+    journal: Journal
+    master: str  # node 0's address
+    hosts: Tuple[str, ...] = ()  # for mpirun's hostfile, so only for the lead's own node
+
+
+@dataclass(frozen=True)
+class WantJournal:
+    """The node knows more of the run than the lead, which must have been replaced."""
+
+
+@dataclass(frozen=True)
+class SeatTaken:
+    """Another agent holds this node's index, and still answers."""
+
+
+@dataclass(frozen=True)
+class GiveWay:
+    """Free this node for another gang, and come back as a new pod."""
+
+
+@dataclass(frozen=True)
+class TakeStacks:
+    """Send the stacks of this node's ranks."""
+
+
+TO_LEAD = (Report, Faulted, Offer, WantStacks, Stacks)
+TO_NODE = (Beat, Update, Start, WantJournal, SeatTaken, GiveWay, TakeStacks, Stacks)

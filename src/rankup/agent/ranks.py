@@ -1,0 +1,215 @@
+"""This node's share of one attempt: its launcher, and the ranks that the launcher starts through the shim."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import signal
+import time
+from dataclasses import dataclass
+from typing import Any, Callable
+
+from rankup.agent import processes, stacks
+from rankup.agent.gang import actions, events
+from rankup.agent.links import Link
+from rankup.agent.loop import spawn
+from rankup.agent.output import Output, Pump
+from rankup.agent.place import Place
+from rankup.agent.protocol import local
+from rankup.agent.protocol.events import KILLED, LAUNCHER, Fault, LogEvent, Reason, ending
+
+# What a rank prints when it fails only because a peer has.
+_ECHO = re.compile(
+    rb"(?i)connection (closed|reset) by|ncclRemoteError|remote process exited|broken pipe|been shut down"
+)
+_DYING_SECONDS = 30  # after SIGKILL. A process that is stuck in a driver for longer runs none of the program's code.
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What every attempt on a node works with. The functions may be called from any thread."""
+
+    place: Place
+    output: Output
+    children: processes.Children
+    report: Callable[[object], None]
+    say: Callable[[LogEvent], None]
+
+
+@dataclass
+class _Rank:
+    number: int
+    pump: Pump
+    group: int | None = None  # while it has processes; after that the number may go to another group
+    has_ended: bool = False
+
+
+class Share:
+    """Reports `Trouble` and `ShareDone`, and `RanksGone` once it has been halted."""
+
+    def __init__(self, around: Surroundings, attempt: int) -> None:
+        self._around, self._place, self.attempt = around, around.place, attempt
+        self._began = time.monotonic()
+        self._ranks: dict[Link, _Rank] = {}
+        self._launcher_group: int | None = None
+        self._launcher_output: Pump | None = None
+        self._kill_at: float | None = None  # set by a halt
+        self.observe: Callable[[bytes], None] | None = None  # is shown all that the ranks print
+
+    @property
+    def is_halted(self) -> bool:
+        return self._kill_at is not None
+
+    def groups(self) -> dict[int, int]:
+        """The rank in each process group."""
+        return {group: rank.number for rank in list(self._ranks.values()) if (group := rank.group)}
+
+    def seconds_quiet(self) -> float:
+        """Only ranks count: not the launcher, and not what `setup` left running."""
+        printed = (rank.pump.last_read for rank in list(self._ranks.values()))
+        return time.monotonic() - max(printed, default=self._began)
+
+    def launch(self, order: actions.Launch, runs_launcher: bool) -> None:
+        """Under MPI only the lead runs a launcher, which speaks for the ranks on all nodes."""
+        try:
+            self._write_files(order)
+            if runs_launcher:
+                self._launcher_group, pipe = self._around.children.start("launch", self._on_launcher_exit)
+                self._launcher_output = Pump(self._around.output, pipe)
+            else:
+                self._around.report(events.ShareDone())
+        except OSError as error:
+            self._report(Fault(Reason.LAUNCHER, f"the launcher cannot start{self._where()}: {error}", self._place.node))
+
+    def _write_files(self, order: actions.Launch) -> None:
+        folder = self._place.folder
+        with open(f"{folder}/hostfile", "w") as hostfile:
+            hostfile.writelines(f"{host} slots={self._place.procs}\n" for host in order.hosts)
+        with open(f"{folder}/attempt", "w") as exports:
+            exports.write(f"export MASTER_ADDR={shlex.quote(order.master)} RANKUP_ATTEMPT={order.attempt:d}\n")
+
+    def _where(self) -> str:
+        return "" if self._place.node == LAUNCHER else f" on node {self._place.node}"
+
+    def _report(self, fault: Fault, echo: bool = False) -> None:
+        self._around.report(events.Trouble(fault, self.attempt, echo))
+
+    def _on_launcher_exit(self, code: int) -> None:
+        self._launcher_group = _if_inhabited(self._launcher_group)
+        if self.is_halted:
+            return
+        if code == 0:
+            self._around.report(events.ShareDone())
+        else:
+            message = f"the launcher {ending(code)}{self._where()}"
+            self._report(Fault(Reason.LAUNCHER, message, self._place.node, code=code), echo=True)
+
+    # The ranks
+
+    def admit(self, link: Link, arrival: local.RankArrived) -> None:
+        """Let a shim start its rank, unless it is left over from another attempt."""
+        fifo = local.fifo_path(self._place.folder, arrival.shim)
+        if self.is_halted or arrival.attempt != self.attempt or not os.path.exists(fifo):
+            link.close()
+            return
+        prefix = b"[rank%d]: " % arrival.rank
+        self._ranks[link] = _Rank(arrival.rank, Pump(self._around.output, fifo, prefix, self.observe))
+        link.reader.expect((local.RankStarted, local.RankEnded), local.REQUEST_LIMIT)
+        link.on_message, link.on_end = self._on_shim_message, self._on_shim_gone
+        link.send(local.Granted())
+
+    def _on_shim_message(self, link: Link, message: Any) -> None:
+        rank = self._ranks[link]
+        if isinstance(message, local.RankStarted):
+            rank.group = message.group if message.group > 1 else None  # 0 and 1 would mean the agent itself
+            return
+        rank.group = _if_inhabited(rank.group)
+        if message.code == 0 or message.signalled:
+            rank.has_ended = True
+            link.close()
+        else:
+            self._on_failure(rank, message.code, echo=False)
+
+    def _on_shim_gone(self, link: Link) -> None:
+        """Launchers kill the shims when something else has gone wrong."""
+        self._on_failure(self._ranks[link], KILLED, echo=True)
+
+    def _on_failure(self, rank: _Rank, code: int, echo: bool) -> None:
+        if not (rank.has_ended or self.is_halted):
+            spawn(self._report_failure, rank, code, echo)
+        rank.has_ended = True
+
+    def _report_failure(self, rank: _Rank, code: int, echo: bool) -> None:
+        rank.pump.thread.join(0.3)  # its last lines tell a cause from a consequence
+        node = self._place.node
+        message = f"rank {rank.number} {ending(code)} on node {node}"
+        self._around.say(LogEvent("exited", message, {"rank": rank.number, "code": code}))
+        self._report(Fault(Reason.EXIT, message, node, rank.number, code), echo or bool(_ECHO.search(rank.pump.tail)))
+
+    # Halting
+
+    def halt(self, order: actions.Halt) -> None:
+        kill_at = time.monotonic() + order.grace
+        if self._kill_at is None:
+            self._kill_at = kill_at
+            spawn(self._end_ranks, order)
+        else:
+            self._kill_at = min(self._kill_at, kill_at)
+
+    def _end_ranks(self, order: actions.Halt) -> None:
+        if self._launcher_output and order.mute_launcher:
+            self._launcher_output.muted = True
+        if order.record_stacks and self._ranks:
+            self._record_stacks()
+        for group in self.groups():
+            processes.signal_group(group, signal.SIGTERM)
+            processes.signal_group(group, signal.SIGCONT)
+        while self._has_grace_left() and any(processes.signal_group(group, 0) for group in self.groups()):
+            time.sleep(0.02)
+        self._kill()
+        self.await_output(1)
+        with contextlib.suppress(OSError):
+            os.unlink(f"{self._place.folder}/attempt")
+        stacks.forget_ranks(self._place.folder)
+        self._around.report(events.RanksGone())
+
+    def _has_grace_left(self) -> bool:
+        return self._kill_at is not None and time.monotonic() < self._kill_at
+
+    def _record_stacks(self) -> None:
+        began = time.monotonic()
+        taken = {str(rank): text for rank, text in stacks.take(self._place.folder).items()}
+        self._around.say(LogEvent("stacks", f"recorded the stacks of node {self._place.node}", {"stacks": taken}))
+        if self._kill_at is not None:
+            self._kill_at += time.monotonic() - began
+
+    def _kill(self) -> None:
+        """It waits until they have gone, so that the next attempt finds their ports and their GPUs free."""
+        groups = set(self.groups())
+        if launcher := self._launcher_group:
+            groups.add(launcher)
+        for group in groups:
+            processes.signal_group(group, signal.SIGKILL)
+        processes.sweep(self._place.folder, b"RANKUP_ATTEMPT=")
+        deadline = time.monotonic() + _DYING_SECONDS
+        while time.monotonic() < deadline and any(p.group in groups and not p.has_ended for p in processes.listing()):
+            time.sleep(0.02)
+
+    def await_output(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        pumps = [rank.pump for rank in list(self._ranks.values())]
+        if self._launcher_output:
+            pumps.append(self._launcher_output)
+        for pump in pumps:
+            pump.thread.join(max(0, deadline - time.monotonic()))
+
+    def close(self) -> None:
+        """A shim that is left kills its rank when its link ends."""
+        for link in self._ranks:
+            link.close()
+
+
+def _if_inhabited(group: int | None) -> int | None:
+    return group if group and processes.signal_group(group, 0) else None

@@ -1,0 +1,123 @@
+"""The agent's settings. Each is checked here, so that none can be found wrong once GPUs are held."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rankup.agent.protocol.settings import FROZEN_AFTER, Settings, parse_frozen_after
+from rankup.base.errors import FieldPath, Problem, SpecError
+from rankup.base.formats import duration
+from rankup.plan.history import History
+from rankup.plan.model import Launch, Setting
+from rankup.plan.sources import SecretKey
+from rankup.runs import Record
+from rankup.runs.cluster import dig
+from rankup.spec.model import Job
+
+DEFAULT_STOP_GRACE, DEFAULT_FAULT_GRACE = 100, 3
+AGENT_SECONDS = 20  # of a pod's grace period, for ending what is left and writing the last lines
+
+# The agent and the node script tell each other things through these.
+_RESERVED = frozenset(
+    f"RANKUP_{name}"
+    for name in (
+        *("ATTEMPT", "BIND", "CONFIG", "DIR", "FILES", "FIRST_ATTEMPT", "JOB_UID", "KEY", "MACHINE"),
+        *("MEMBERS", "POD", "PYTHON", "REPLACED", "ROLE", "STACKS", "TURN", "WORKDIR"),
+    )
+)
+_POD_GRACE = ("spec", "terminationGracePeriodSeconds")
+
+
+@dataclass(frozen=True)
+class Grace:
+    """Seconds from SIGTERM to SIGKILL."""
+
+    stop: float
+    fault: float
+    pod: int
+
+
+def grace(job: Job) -> Grace:
+    """The pod's grace period follows the ranks', unless the job's `pod` sets it. Then the ranks' lies within it."""
+    stop = _seconds(job.grace.stop) if job.grace else None
+    fault = _seconds(job.grace.fault) if job.grace else None
+    period = dig(job.pod, *_POD_GRACE)
+    if not isinstance(period, int):
+        stop = DEFAULT_STOP_GRACE if stop is None else stop
+        fault = DEFAULT_FAULT_GRACE if fault is None else fault
+        return Grace(stop, fault, math.ceil(max(stop, fault)) + AGENT_SECONDS)
+    if max(stop or 0, fault or 0) > period:
+        message = f"`grace` is longer than the pod's grace period of {period} s, after which the kubelet kills it"
+        raise SpecError(message, "remove terminationGracePeriodSeconds from `pod`: it follows `grace`", path=("grace",))
+    room = max(period - AGENT_SECONDS, period * 0.8)
+    return Grace(
+        stop=min(DEFAULT_STOP_GRACE, room) if stop is None else stop,
+        fault=min(DEFAULT_FAULT_GRACE, room) if fault is None else fault,
+        pod=period,
+    )
+
+
+def _seconds(text: str | None) -> float | None:
+    if text is None:
+        return None
+    return 0 if text == "0" else duration.parse(text)
+
+
+def _whole_seconds(text: str | None) -> int | None:
+    return round(duration.parse(text)) if text else None
+
+
+def problems(job: Job) -> Iterator[Problem]:
+    """Mistakes in the variables that the agent reads, whether `env` sets them or the `pod` patch."""
+    for name, value, path in _variables(job):
+        if name in _RESERVED:
+            yield Problem(f"rankup sets {name} itself", "remove it, or choose another name", path)
+        elif name == FROZEN_AFTER and value and "$" not in value:
+            try:
+                parse_frozen_after(value)
+            except ValueError as error:
+                yield Problem(str(error), "write a time such as 90s or 2m", path)
+
+
+def _variables(job: Job) -> Iterator[tuple[str, str | None, FieldPath]]:
+    for name, entry in job.env.items():
+        yield name, entry.value, ("env", name)
+    containers = dig(job.pod, "spec", "containers")
+    for container in containers if isinstance(containers, list) else ():
+        entries = dig(container, "env") if dig(container, "name") == "main" else None
+        for entry in entries if isinstance(entries, list) else ():
+            value = dig(entry, "value")
+            yield str(dig(entry, "name")), None if value is None else str(value), ("pod", "spec", "containers")
+
+
+def settings(
+    job: Job, record: Record, launch: Launch, port: int, env: tuple[Setting, ...], history: History | None
+) -> Settings:
+    # A user who chooses NCCL's network by hand has been warned, and has the last word.
+    strict = not record.fallback and not {"NCCL_NET", "NCCL_NET_GDR_LEVEL"} & set(job.env)
+    times = grace(job)
+    chosen = Settings(
+        port=port,
+        start_timeout=round(duration.parse(job.start_timeout)),
+        retries=job.retries,
+        timeout=_whole_seconds(job.timeout),
+        stall_timeout=_whole_seconds(job.stall_timeout),
+        stop_grace=times.stop,
+        fault_grace=times.fault,
+        mpi=launch.mpi,
+        fast=strict and record.fabric != "tcp",
+        gpudirect=strict and record.gpudirect,
+    )
+    if history is None:
+        return chosen
+    return dataclasses.replace(
+        chosen,
+        history=history.folder,
+        history_limit=history.limit,
+        record=dataclasses.replace(record, nodes=1).dumps(),  # the script is the same at any size
+        secrets=tuple(setting.name for setting in env if isinstance(setting.value_from, SecretKey)),
+        guess_secrets=bool(job.secrets) or history.mount is None,
+    )

@@ -1,0 +1,117 @@
+"""The one reader of the journal: copies from pods, volumes or folders become one account of a run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+
+from rankup.agent import journal as journals
+from rankup.agent.journal import Attempt, Journal, Seat
+from rankup.agent.protocol import codec
+from rankup.agent.protocol.events import Fault
+from rankup.runs.lines import Event
+from rankup.runs.status import AttemptStatus, Status
+
+
+def parse(text: str | bytes) -> Journal | None:
+    """A node's file, unless it is missing or cut short."""
+    try:
+        return codec.loads(Journal, text)
+    except ValueError:
+        return None
+
+
+@functools.lru_cache(maxsize=4096)  # an attached client looks at the same ended pods again and again
+def unpack(packed: str) -> Journal | None:
+    """The copy in a pod's termination message."""
+    try:
+        return journals.unpack(packed)
+    except ValueError:
+        return None
+
+
+def merge(copies: Iterable[Journal | None]) -> Journal | None:
+    """All that the copies know of the newest gang. Each may be out of date, or hold only some seats and attempts."""
+    ordered = sorted(filter(None, copies), key=_authority, reverse=True)
+    if not ordered:
+        return None
+    best = ordered[0]
+    same_gang = [copy for copy in ordered if copy.origin == best.origin]
+    attempts: dict[int, Attempt] = {}
+    seats: dict[int, dict[int, Seat]] = {}
+    for copy in same_gang:
+        for attempt in copy.attempts:
+            attempts.setdefault(attempt.number, attempt)
+            seats.setdefault(attempt.number, {}).update({seat.node: seat for seat in attempt.seats})
+    return replace(
+        best,
+        attempts=tuple(replace(attempts[number], seats=tuple(seats[number].values())) for number in sorted(attempts)),
+        gaps=tuple(dict.fromkeys(gap for copy in same_gang for gap in copy.gaps)),
+    )
+
+
+def _authority(copy: Journal) -> tuple[float, int, bool, float]:
+    """A node that was cut off decides alone that the run has failed, although the others may finish it."""
+    verdict = copy.verdict
+    if verdict is None:
+        return copy.origin, copy.progress, False, (copy.last.seen or 0) if copy.last else 0
+    return copy.origin, copy.progress, verdict.fault is None, verdict.time
+
+
+def timestamp(seconds: float) -> str:
+    """RFC 3339 in UTC, as log lines have it."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def attempts_of(journal: Journal) -> tuple[AttemptStatus, ...]:
+    seats: dict[int, Seat] = {}
+    found = []
+    for attempt in journal.attempts:
+        seats |= {seat.node: seat for seat in attempt.seats}
+        hosts = tuple(seats[node].host or None if node in seats else None for node in range(journal.nodes))
+        ended = None if attempt.ended is None else timestamp(attempt.ended)
+        fault = _with_seat(attempt.fault, seats) if attempt.fault else None
+        found.append(AttemptStatus(attempt.number, timestamp(attempt.started), ended, fault, hosts))
+    return tuple(found)
+
+
+def _with_seat(fault: Fault, seats: dict[int, Seat]) -> Event:
+    seat = None if fault.at is None else seats.get(fault.at)
+    seat = seat or Seat(0)
+    return asdict(fault) | {"host": seat.host or None, "pod": seat.pod or None}
+
+
+def told(status: Status, journal: Journal | None) -> Status:
+    """`status` with the journal's attempts and gaps."""
+    if journal is None:
+        return status
+    gaps = list(journal.gaps)
+    if unknown := journal.attempt + 1 - len(journal.attempts) if journal.attempts else 0:
+        gaps.append(f"the first {unknown} attempts are not shown, because ended pods keep only the latest")
+    return replace(status, attempt=journal.attempt, attempts=attempts_of(journal), gaps=(*gaps, *status.gaps))
+
+
+def concluded(status: Status, journal: Journal) -> Status:
+    """`status` with the journal's verdict, which it must have."""
+    verdict = journal.verdict
+    assert verdict
+    if verdict.fault is None:
+        return replace(status, state="succeeded", exit_code=0, message=verdict.event().message)
+    return replace(
+        status,
+        state="stopped" if verdict.state == "stopped" else "failed",
+        exit_code=verdict.fault.code,
+        message=verdict.fault.message,
+        fault=last_event(journal),
+    )
+
+
+def last_event(journal: Journal) -> Event | None:
+    """The `finished` event of a run that has ended."""
+    verdict = journal.verdict
+    if verdict is None:
+        return None
+    node = verdict.fault.at if verdict.fault else None
+    return verdict.event().as_dict(node or 0, journal.attempt)

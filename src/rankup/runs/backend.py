@@ -1,0 +1,37 @@
+"""A place where runs are kept: a cluster, this machine, or saved folders."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+from rankup.runs.run import Run, Subject
+from rankup.runs.status import Status
+
+if TYPE_CHECKING:
+    from rankup.spec.model import Job
+
+
+class Backend(ABC):
+    """Callers work with these methods and with a `Run`'s, and never ask which backend they have."""
+
+    @abstractmethod
+    def start(self, job: Job, run_id: str) -> Run:
+        """Check the job and start it. If that fails, nothing is left behind."""
+
+    @abstractmethod
+    def find(self, reference: str, *, unique: bool = False) -> Run:
+        """The run with this id, or else the newest with this name. `unique` refuses a name that several share."""
+
+    @abstractmethod
+    def statuses(self) -> list[Status]:
+        """Of every run, oldest first."""
+
+    def status(self, reference: str) -> Status:
+        """Of the run that `find` gives."""
+        with self.find(reference) as run:
+            return run.status()
+
+    def subject(self, reference: str) -> Subject:
+        """What `why` is asked about: a run or, on a cluster, any job."""
+        return self.find(reference)

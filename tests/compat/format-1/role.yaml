@@ -1,0 +1,63 @@
+# The rights that rankup needs, all within one namespace.
+#
+#   kubectl apply -n NAMESPACE -f role.yaml
+#   kubectl create rolebinding rankup -n NAMESPACE --role rankup --user NAME
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rankup
+rules:
+  # A run. `stop` patches the Job and the ConfigMap, and `rm` deletes by label.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create, get, list, patch, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, get, list, patch, deletecollection]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create, deletecollection]
+  # The ssh key and secret-looking variables. `get` checks that the job's own Secrets exist.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, get, deletecollection]
+  # `create` is for the dry run, `kind: pods` and copying to or from a claim. `patch` ends a pod and keeps its log.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create, get, list, watch, patch, delete, deletecollection]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
+  # The checks before a run, and `why`.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events, resourcequotas]
+    verbs: [list]
+
+  # The rest is for other kinds and for queues. Delete what you do not use.
+  - apiGroups: [kubeflow.org]
+    resources: [mpijobs, pytorchjobs]
+    verbs: [create, get, list, patch, delete]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [create, get, list, patch, delete]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [create, get, list, patch, delete]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainingruntimes]
+    verbs: [create, deletecollection]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [create, deletecollection]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [localqueues]
+    verbs: [get]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list]
