@@ -7,20 +7,6 @@ import pytest
 
 SOURCE = Path(__file__).parents[1] / "src" / "rankup"
 
-# Take a file off this list once it is rewritten, and add none.
-NOT_YET_PLAIN = {
-    "agent/supervisor.py",
-    "api/why.py",
-    "backends/local/fit.py",
-    "backends/local/run.py",
-    "cli/progress.py",
-    "cli/runs.py",
-    "cli/why.py",
-    "plan/script.py",
-    "tools/diagnose/faults.py",
-    "tools/diagnose/transport.py",
-}
-
 
 def is_switched(value, factor):
     """A name may be a count or a flag. Only padding is repeated by a count, so words times a name is a switch."""
@@ -56,7 +42,7 @@ def packed(code):
 
 def test_the_source_is_plain():
     files = {str(path.relative_to(SOURCE)): packed(path.read_text()) for path in SOURCE.rglob("*.py")}
-    assert {name: found for name, found in files.items() if found and name not in NOT_YET_PLAIN} == {}
+    assert {name: found for name, found in files.items() if found} == {}
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,6 @@ from support.backtracking import slow_text
 
 SOURCE = Path(rankup.__file__).parent
 MODULES = {str(path.relative_to(SOURCE)) for path in SOURCE.rglob("*.py") if "import re\n" in path.read_text()}
-# Take a file off this list once its patterns are mended, and add none.
-NOT_YET_LINEAR = {"agent/supervisor.py", "backends/kubernetes/logs.py", "tools/diagnose/transport.py"}
 METHODS = ("match", "fullmatch", "search", "findall", "finditer", "sub", "subn", "split")
 
 
@@ -54,7 +52,7 @@ def patterns_of(file):
         yield 1, pattern, "finditer"
 
 
-@pytest.mark.parametrize("file", sorted(MODULES - NOT_YET_LINEAR))
+@pytest.mark.parametrize("file", sorted(MODULES))
 def test_a_modules_patterns_are_linear(file):
     slow = {}
     for line, pattern, method in patterns_of(file):

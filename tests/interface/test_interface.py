@@ -15,6 +15,8 @@ from rankup.kinds import KINDS
 from rankup.plan.fabrics import FABRICS
 from rankup.plan.launchers import LAUNCHERS
 
+# What the tools ask of a backend's runs. It is no promise to programs.
+INTERNAL = {"evidence", "facts", "journal", "last_output", "on_notice", "save", "send_results"}
 PINNED = Path(__file__).with_name("interface.txt")
 
 
@@ -35,6 +37,8 @@ def python():
         if dataclasses.is_dataclass(thing):
             yield from (f"rankup.{name}.{field.name}" for field in dataclasses.fields(thing))
         for member, value in vars(thing).items():
+            if thing is rankup.Run and member in INTERNAL:
+                continue
             if not member.startswith(("_", "model_")) and (inspect.isfunction(value) or isinstance(value, property)):
                 yield f"rankup.{name}.{member}"
                 yield from signature(f"rankup.{name}.{member}", value) if inspect.isfunction(value) else ()

@@ -29,9 +29,7 @@ RICH = {
 
 def text(explain=False, **fields):
     plan = build(rendering.job(**fields))
-    objects = kinds.manifests(plan)
-    del objects[0]["data"]["supervisor.py"]
-    return kinds.to_yaml(plan, objects, explain)
+    return kinds.to_yaml(plan, kinds.manifests(plan), explain)
 
 
 def test_a_plain_job_on_p5_fits_in_120_lines():
@@ -104,11 +102,17 @@ def test_large_code_is_cut_into_config_maps_of_one_volume():
     assert b"".join(base64.b64decode(files[name]) for name in sorted(files)) == archive
 
 
-def test_a_job_never_lets_its_controller_delete_logs():
+def test_a_job_lets_its_controller_delete_logs_only_when_the_agent_asks():
     spec = render(retries=3, timeout="1h")[-1]["spec"]
     assert not {"backoffLimit", "activeDeadlineSeconds", "ttlSecondsAfterFinished"} & spec.keys()
     assert spec["backoffLimitPerIndex"] == 3
-    assert [rule["action"] for rule in spec["podFailurePolicy"]["rules"]] == ["Ignore", "Ignore", "FailIndex"]
+    assert [rule["action"] for rule in spec["podFailurePolicy"]["rules"]] == [
+        "FailJob",
+        "Ignore",
+        "Ignore",
+        "FailIndex",
+    ]
+    assert spec["podFailurePolicy"]["rules"][0]["onExitCodes"]["values"] == [111]
 
 
 @pytest.mark.parametrize("kind", ["jobset", "trainjob"])

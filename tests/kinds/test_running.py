@@ -66,6 +66,8 @@ CASES = [
     case("mpijob", "mpirun", MPI, procs=2),
     case("mpijob", "mpirun", MPI, procs=2, fabric={"type": "tcp", "host_network": True}),
     case("mpijob-v1", "mpirun", MPI, procs=2),
+    case("mpijob-v1", "mpirun", MPI, fabric={"type": "tcp", "host_network": True}),
+    case("pytorchjob", "none", SOCKETS, fabric={"type": "tcp", "host_network": True}, slow=True),
     case("mpijob", "mpirun+torchrun", TORCH, procs=2, slow=True),
     case("mpijob-v1", "mpirun+torchrun", TORCH, slow=True),
     case("jobset", "torchrun", TORCH, procs=2, slow=True),

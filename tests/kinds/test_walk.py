@@ -118,7 +118,7 @@ def as_applied(fields, code=None):
     """The objects as kubectl reads them from the rendered text."""
     plan = build(rendering.job(**fields), fields.get("name", "sum") + "-bcdfg")
     objects = kinds.manifests(plan, code)
-    objects[0]["data"].pop("supervisor.py", None)  # the same each time, and most of the bytes
+    objects[0].pop("binaryData", None)  # the same each time, and most of the bytes
     return yamlio.load_all(kinds.to_yaml(plan, objects))
 
 

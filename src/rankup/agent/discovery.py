@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import random
 import re
 import socket
@@ -27,6 +28,7 @@ class Seeker:
         self._place, self._port, self._identity = place, port, identity
         self._knocked_from: str | None = None
         self._pause = 0.0
+        self._dials = itertools.count()
 
     def seek(self, on_found: Callable[[socket.socket], None]) -> None:
         """Keep trying until a lead has proved that it is this run's."""
@@ -45,7 +47,7 @@ class Seeker:
 
     def _dial(self, address: str) -> socket.socket | None:
         with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
-            sock = cleanup.enter_context(socket.create_connection((address, self._port), 1))
+            sock = cleanup.enter_context(socket.create_connection((address, self._port), 1, self._source()))
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.settimeout(5)
             identity = replace(self._identity, address=sock.getsockname()[0], lead_address=address)
@@ -53,6 +55,16 @@ class Seeker:
                 cleanup.pop_all()
                 return sock
         return None
+
+    def _source(self) -> tuple[str, int] | None:
+        """With no key, the lead admits only the address that DNS gives for this node.
+
+        On the host's network the route to a pod may start from another, so every second call insists on that one.
+        """
+        if self._place.key or next(self._dials) % 2 == 0:
+            return None
+        own = filter(_is_own, addresses(self._place.name_of(self._place.node)))
+        return next(((address, 0) for address in own), None)
 
     def hear_knocks(self, udp: socket.socket) -> None:
         """A knock names a new lead's address sooner than DNS does."""
@@ -112,6 +124,13 @@ def _exists(name: str, server: str) -> bool:
         udp.sendto(header + question, (server, 53))
         response_code = udp.recv(512)[3] & 15
     return response_code == 0
+
+
+def _is_own(address: str) -> bool:
+    with contextlib.suppress(OSError), _datagrams(address) as udp:
+        udp.bind((address, 0))
+        return True
+    return False
 
 
 def _datagrams(address: str) -> socket.socket:

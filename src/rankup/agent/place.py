@@ -13,6 +13,7 @@ from rankup.agent.protocol.events import LAUNCHER
 from rankup.agent.protocol.settings import Settings
 
 KEY_VARIABLES = ("RANKUP_KEY", "RANKUP_JOB_UID")
+_SSH_KEY = "/rankup-ssh/id"
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Place:
     folder: str  # for scratch files
     files: str  # the folder that holds node.sh
     key: str = field(default="", repr=False)  # known to the run's pods alone; empty where there is no such thing
+    key_is_unique: bool = False  # whether no earlier run with this id can have had it
     peers: str = ""  # each node's name in DNS, with %d for its index
     members: str = ""  # where nodes have no names, one name for all their addresses
     loopback: str = ""  # in a local run, the only address to listen on
@@ -40,6 +42,7 @@ class Place:
         is_launcher = get("RANKUP_ROLE") == "launcher"
         node = LAUNCHER if is_launcher else int(variables["NODE_RANK"])
         in_job = bool(get("RANKUP_JOB_UID"))
+        own_key = get("RANKUP_KEY") or get("RANKUP_JOB_UID", "")
         return cls(
             run=get("RANKUP_RUN_ID", ""),
             seat=Seat(node, get("RANKUP_POD", ""), get("RANKUP_MACHINE", "")),
@@ -49,7 +52,8 @@ class Place:
             lead_name=get("RANKUP_LEAD") or get("MASTER_ADDR", ""),
             folder=variables["RANKUP_DIR"],
             files=variables["RANKUP_FILES"],
-            key=get("RANKUP_KEY") or get("RANKUP_JOB_UID", ""),
+            key=own_key or _ssh_key(),
+            key_is_unique=bool(own_key),
             peers=get("RANKUP_PEERS", ""),
             members=get("RANKUP_MEMBERS", ""),
             loopback=get("RANKUP_BIND", ""),
@@ -73,7 +77,7 @@ class Place:
 
     def new_journal(self) -> Journal:
         """With no key to name the instance after, the lead's choice spreads with its journal."""
-        seed = self.key.encode() if self.key else os.urandom(16)
+        seed = self.key.encode() if self.key_is_unique else os.urandom(16)
         return Journal(hashlib.sha256(seed).hexdigest()[:12], self.nodes, self.procs)
 
     def rules(self, settings: Settings, frozen_after: float) -> Rules:
@@ -95,3 +99,12 @@ class Place:
             patience=patience,
             waited_before=waited_before,
         )
+
+
+def _ssh_key() -> str:
+    """MPI's, which all pods of a run share."""
+    try:
+        with open(_SSH_KEY, "rb") as stream:
+            return hashlib.sha256(stream.read()).hexdigest()
+    except OSError:
+        return ""

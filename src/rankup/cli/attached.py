@@ -20,13 +20,13 @@ from typing import Any, TypeVar
 import click
 
 from rankup.base.errors import ClusterError, Problem
+from rankup.base.formats.names import plural
 from rankup.cli import progress
 from rankup.cli.common import print_json
 from rankup.cli.interrupts import Interrupts
 from rankup.cli.output import Output
 from rankup.runs import Run, Status
 from rankup.runs.cluster.pod import CANNOT_PULL
-from rankup.tools.wording import counted
 
 T = TypeVar("T")
 
@@ -98,7 +98,7 @@ class _Attachment:
         for problem in self._run.warnings:
             self._output.note(str(problem), "yellow" if problem.severity == "warning" else None)
         self._run.on_notice(self._say)
-        size = f"{counted(record.nodes, 'node')} x {counted(record.procs, 'rank')}"
+        size = f"{plural(record.nodes, 'node')} x {plural(record.procs, 'rank')}"
         self._output.note(f"{self._run.id}: {size}, {self._run.place}")
 
     def _watch(self) -> Status:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rankup.base.formats.names import plural
 from rankup.base.formats.terminal import safe
 from rankup.cli.common import print_table, use_color
 from rankup.tools.fabrictest.judge import Check, Report, size_text
-from rankup.tools.wording import counted
 
 if TYPE_CHECKING:
     from rankup.tools.fabrictest.hunt import Hunt
@@ -33,7 +33,7 @@ def show_check(status: str, name: str, message: str, fix: str = "", width: int =
 def show_report(report: Report, title: str = "") -> None:
     """The table with its plot, the checks and the verdict."""
     table = report.table
-    ranks = f"{counted(table.ranks, 'rank')} on {counted(table.nodes, 'node')}" if table.ranks and table.nodes else ""
+    ranks = f"{plural(table.ranks, 'rank')} on {plural(table.nodes, 'node')}" if table.ranks and table.nodes else ""
     facts = (title, report.collective, ranks, table.tool, table.backend)
     click.echo(safe(", ".join(filter(None, facts))) + "\n")
     if table.rows:

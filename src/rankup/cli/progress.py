@@ -6,9 +6,9 @@ from collections import Counter
 from datetime import datetime
 
 from rankup.base.formats import duration
+from rankup.base.formats.names import plural
 from rankup.runs import LogLine, NodeStatus, Record, Status
 from rankup.tools.diagnose.transport import TransportReader, is_noise
-from rankup.tools.wording import counted
 
 _PHASES = ("pending", "scheduled", "pulling", "succeeded", "failed", "gone")
 # Every node reports the gang's events; a few tell the story.
@@ -20,7 +20,7 @@ def summary(status: Status) -> str:
     phases = Counter(phase_of(node, status) for node in status.nodes if node.index >= 0)
     total = phases.total()
     others = "".join(f", {phases[phase]} {phase}" for phase in _PHASES if phases[phase])
-    return f"{phases['running']} of {counted(total, 'node')} running{others}"
+    return f"{phases['running']} of {plural(total, 'node')} running{others}"
 
 
 def phase_of(node: NodeStatus, status: Status) -> str:

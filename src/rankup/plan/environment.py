@@ -50,8 +50,9 @@ def sort_variables(job: Job, run_id: str) -> Environment:
             result.pod.append(Setting(name, origin="job", value_from=PodField(entry.field)))
         else:
             _place(result, name, entry, run_id)
+    later = set(result.node)
     for name, words in result.node.items():
-        later = list(result.node)[list(result.node).index(name) + 1 :]
+        later.remove(name)
         if early := next((used for used in _names(words) if used in later), None):
             hint = f"move {early} above {name}"
             result.problems.append(Problem(f"{name} uses ${early}, which is set after it", hint, ("env", name)))

@@ -21,6 +21,7 @@ _OTHER_NAMES = {
     "env": ("environment", "env_vars"),
     "retries": ("backoff_limit", "max_restarts"),
 }
+_FILLED_TOGETHER = (("request",), ("limit",), ("stop",), ("fault",))
 _EXPECTED = {
     "int": ("a whole number", "write a number such as 2"),
     "bool": ("true or false", "write true or false"),
@@ -49,8 +50,8 @@ def explain(error: ValidationError, model: type[BaseModel]) -> list[Problem]:
         else:
             message = f"{field}: {detail['msg'].replace('Input', 'it').replace('Field', 'it is')}"
             hint = "`rankup schema` describes each field"
-        # A short form that fills both `request` and `limit` is still one mistake.
-        place = path[:1] if path[-1:] in (("request",), ("limit",)) and kind == "value_error" else path
+        # A short form that fills two fields is still one mistake.
+        place = path[:1] if path[-1:] in _FILLED_TOGETHER and kind == "value_error" else path
         problems.setdefault(place, Problem(message, hint, path))
     return list(problems.values())
 

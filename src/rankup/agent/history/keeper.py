@@ -34,8 +34,8 @@ class Keeper:
         self.keep(journal)
 
     def recall(self, report: Callable[[object], None]) -> None:
-        """Report `Recalled`. Only the lead reads, and only with a key, which tells this run from one before it."""
-        if self._root and self._place.key and self._place.is_lead:
+        """Report `Recalled`. Only the lead reads, and only if its key tells this run from one before it."""
+        if self._root and self._place.key_is_unique and self._place.is_lead:
             spawn(self._recall_in_time, self._root, report)
         else:
             report(events.Recalled())
@@ -65,8 +65,8 @@ class Keeper:
         except OSError:  # no journal is better than an old one
             with contextlib.suppress(OSError):
                 os.unlink(path)
-        # With no key, the instance is settled only once the gang has met.
-        if self._writer and (self._place.key or journal.progress):
+        # With no key of its own, the instance is settled only once the gang has met.
+        if self._writer and (self._place.key_is_unique or journal.progress):
             self._writer.use_instance(journal.instance)
             self._writer.keep(journal)
 

@@ -22,7 +22,7 @@ from rankup.runs.lines import gap_line
 FOLLOW_BUFFER = 256 << 10  # bytes waiting for the reader, from all pods together
 MERGE_BUFFER = 4 << 10  # and from each pod, when logs are merged by time
 
-_FINISHED = re.compile(rb' \[rankup\] \{[^\n]*"event": ?"finished"[^\n]*\}\n\Z')
+_FINISHED = re.compile(rb'"event": ?"finished"')
 _STAMP_BEFORE_RANK = re.compile(rb"\n[^ \n]++ (?=\[rank[0-9]{1,7}+\]: )")
 
 
@@ -77,12 +77,18 @@ def _in_utc(stamp: str) -> str:
     return f"{moment:%Y-%m-%dT%H:%M:%S}{stamp[19:-6]}Z"
 
 
+def _ends_the_log(end: bytes) -> bool:
+    """Whether the last whole line is the agent's last."""
+    line = end[:-1].rpartition(b"\n")[2]
+    return end.endswith(b"}\n") and bool(_FINISHED.search(line.partition(b" [rankup] {")[2]))
+
+
 def _streams(client: Client, tail: int | None, buffer: int) -> LogStreams[_Source]:
     def describe(raw: Object) -> tuple[_Source, str]:
         pod = Pod(raw)
         return _Source(pod, from_start=tail is None), pod.main_name
 
-    return LogStreams(client, describe, buffer=buffer, tail=tail, is_last=lambda end: bool(_FINISHED.search(end)))
+    return LogStreams(client, describe, buffer=buffer, tail=tail, is_last=_ends_the_log)
 
 
 class LogFollower:

@@ -19,6 +19,9 @@ from rankup.runs.cluster.labels import RUN_LABEL
 from rankup.spec.model import Job
 
 KUEUE_VERSIONS = ("kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1")
+# Codes of the problems that `doctor` tells apart.
+POD_SECURITY = "pod-security"
+LACKS_RIGHTS = "lacks-rights"
 _LONGEST_ANSWER = 1000
 
 
@@ -77,7 +80,7 @@ def check_operators(client: Client, job: Job, manifests: list[Object]) -> list[P
 def dry_run(client: Client, manifest: Object) -> list[Problem]:
     """The server's objections to one object, its warnings included."""
     try:
-        return [_warning(text) for text in client.create(manifest, dry_run=True).warnings]
+        return [_server_warning(text) for text in client.create(manifest, dry_run=True).warnings]
     except Conflict:
         return [taken(client, manifest)]
     except (NotFound, Invalid, Forbidden) as error:
@@ -105,7 +108,7 @@ def dry_run_pod(client: Client, template: Pod) -> list[Problem]:
         return [_refusal("pods", error)]
     except Invalid as error:
         return [_refusal("pods", error)]
-    return [_warning(text) for text in created.warnings]
+    return [_server_warning(text) for text in created.warnings]
 
 
 def check_exists(client: Client, job: Job, reference: Reference) -> list[Problem]:
@@ -194,7 +197,11 @@ def _if_allowed(look: Callable[[], list[Problem]], what: str, right: str) -> lis
 
 
 def _unchecked(what: str, right: str) -> Problem:
-    return _warning(f"could not check {what}: you may not {right}")
+    return Problem(f"could not check {what}: you may not {right}", severity="warning", code=LACKS_RIGHTS)
+
+
+def _server_warning(text: str) -> Problem:
+    return Problem(text, severity="warning", code=POD_SECURITY if "PodSecurity" in text else "")
 
 
 def _warning(message: str, hint: str = "") -> Problem:
@@ -210,8 +217,8 @@ def _reason(error: ApiError) -> str:
 
 def _refusal(what: str, error: ApiError) -> Problem:
     if isinstance(error, Forbidden) and error.lacks_rights:
-        return Problem(error.message, error.hint)
+        return Problem(error.message, error.hint, code=LACKS_RIGHTS)
     if "PodSecurity" in error.message:
         hint = "set these under `pod:`, or use a namespace with a looser pod-security.kubernetes.io/enforce"
-        return Problem(f"the namespace refuses the {what}: {_reason(error)}", hint)
+        return Problem(f"the namespace refuses the {what}: {_reason(error)}", hint, code=POD_SECURITY)
     return Problem(f"the cluster refuses the job: {_reason(error)}", "`rankup render` shows what was sent")

@@ -10,10 +10,11 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+from rankup.base.formats.names import plural
 from rankup.runs.cluster import Node, PodSpec, fit
 from rankup.runs.cluster.labels import RUN_LABEL
 from rankup.runs.facts import Facts
-from rankup.tools.wording import counted, some
+from rankup.tools.wording import some
 
 _ACCELERATOR = re.compile(r"gpu|/mig-|neuron|gaudi|/tpu")
 _PLACEMENT = ("insufficient-gpus", "insufficient-resources", "selector-mismatch", "untolerated-taint")
@@ -54,12 +55,12 @@ def explain(cause: str, spec: PodSpec, facts: Facts) -> tuple[str, list[str]]:
         return "insufficient-gpus", [_too_few_on_each(wanted, selected)]
     blocked = Counter(str(taint) for node in able for taint in fit.untolerated(spec, node))
     usable = [node for node in able if not fit.untolerated(spec, node)]
-    notes = [f"The taint {taint} keeps it off {counted(count, 'node')}." for taint, count in blocked.most_common(3)]
+    notes = [f"The taint {taint} keeps it off {plural(count, 'node')}." for taint, count in blocked.most_common(3)]
     if blocked and (not usable or cause == "selector-mismatch"):
         return "untolerated-taint", notes
     if wanted and cause == "insufficient-gpus":
         total = sum(wanted.offered_by(node) for node in usable)
-        nodes = counted(len(usable), "node")
+        nodes = plural(len(usable), "node")
         size = f"Each pod asks for {wanted}; {nodes} that it may use offer {total} in all."
         return cause, [size, *_holders(wanted.resource, {node.name for node in usable}, facts), *notes]
     return cause, notes

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from itertools import groupby
 from typing import Any
 
-from rankup.tools.wording import counted
+from rankup.base.formats.names import plural
 
 RETRY_WORDS = {
     "yes": "Yes: the same job can succeed.",
@@ -41,7 +41,7 @@ class Echo:
 
     def words(self) -> str:
         """One line for people."""
-        lines = counted(self.count, "line")
+        lines = plural(self.count, "line")
         if len(self.ranks) > 1:
             return f"{len(self.ranks)} ranks {self.says} ({name_ranks(self.ranks)}; {lines})"
         return f"{name_ranks(self.ranks) if self.ranks else 'a process'} {self.says} ({lines})"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rankup.agent.nccl import FABRICS, SLOW, NcclReader
-from rankup.tools.wording import counted
+from rankup.base.formats.names import plural
 
 _PLUGIN_FIXES = {
     "efa": "put libfabric and aws-ofi-nccl in the image and on its library path, and give the pod its EFAs",
@@ -77,7 +77,7 @@ class TransportReader(NcclReader):
         if self.gpudirect is not None and self.transport not in SLOW:
             parts.append(f"GPUDirect {'on' if self.gpudirect else 'off'}")
         if self.nics is not None and self.transport not in SLOW:
-            parts.append(f"{counted(self.nics, 'NIC')} per node")
+            parts.append(f"{plural(self.nics, 'NIC')} per node")
         return ", ".join(parts)
 
     def shortfalls(self, fabric: str, *, gpudirect: bool = False, nics: int | None = None) -> list[Shortfall]:

@@ -180,8 +180,8 @@ def admission(subject: Subject) -> list[Finding]:
     except kube.NotFound as error:
         # The namespace does not exist, which the other dry runs have usually said already.
         pods = others or [Problem(error.message, error.hint)]
-    security = [problem for problem in pods if "PodSecurity" in problem.message]
-    rest = [problem for problem in dict.fromkeys(pods + others) if "PodSecurity" not in problem.message]
+    security = [problem for problem in pods if problem.code == preflight.POD_SECURITY]
+    rest = [problem for problem in dict.fromkeys(pods + others) if problem.code != preflight.POD_SECURITY]
     if not security and any(_is_unchecked(p) or p.severity == "error" for p in pods):
         fix = f"see the pod-security labels in `kubectl get namespace {client.namespace} --show-labels`"
         first = [Finding("pod-security", "unknown", "a dry run of the pod did not get that far", fix)]
@@ -240,7 +240,7 @@ def _api(resource: kinds.Resource) -> tuple[str, str]:
 
 
 def _is_unchecked(problem: Problem) -> bool:
-    return problem.message.startswith("could not check") or bool(re.search('User "[^"]*" cannot ', problem.message))
+    return problem.code == preflight.LACKS_RIGHTS
 
 
 def _findings(check: str, subject: Subject, problems: Iterable[Problem], warning: Level = "warn") -> list[Finding]:

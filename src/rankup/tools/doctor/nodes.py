@@ -12,11 +12,12 @@ from fractions import Fraction
 from rankup.base.catalog import machines
 from rankup.base.catalog.machines import INSTANCE_TYPE, Machine
 from rankup.base.formats import quantity
+from rankup.base.formats.names import plural
 from rankup.plan.model import Plan
 from rankup.runs.cluster import Node, PodSpec, fit
 from rankup.runs.cluster.labels import ZONE
 from rankup.tools.doctor.findings import Finding, Level, or_pass
-from rankup.tools.wording import counted, some
+from rankup.tools.wording import some
 
 _HUGE_PAGES = "hugepages-2Mi"
 # Readiness and cordons have a check of their own.
@@ -232,7 +233,7 @@ def fits(scope: Scope, held: fit.Held | None) -> list[Finding]:
     if held is None:
         message = "enough nodes exist, but you may not list the pods that could be holding them"
         return [Finding("fit", "unknown", message, "ask for the right to list pods in all namespaces")]
-    return [Finding("fit", "pass", f"there is room for its {counted(need, 'node')} now")]
+    return [Finding("fit", "pass", f"there is room for its {plural(need, 'node')} now")]
 
 
 def _obstacle(spec: PodSpec, node: Node, shared_keys: list[str], room: fit.Room) -> str | None:

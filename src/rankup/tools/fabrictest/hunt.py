@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
+from rankup.base.formats.names import plural
 from rankup.spec.model import Job
 from rankup.tools.fabrictest.judge import Check, Report
 from rankup.tools.fabrictest.runner import Outcome, R, Runner
 from rankup.tools.fabrictest.search import Findings, Pair, Trial, search
-from rankup.tools.wording import counted, some
+from rankup.tools.wording import some
 
 # Each run keeps a thread and a few connections to the API server.
 _MOST_AT_ONCE = 128
@@ -58,7 +59,7 @@ class Hunt:
             checks += [Check(node, "unknown", f"not tested: {why}") for node, why in found.skipped.items()]
         else:
             if found.good:
-                checks.append(Check("nodes", "pass", f"{len(found.good)} proven in {counted(found.rounds, 'round')}"))
+                checks.append(Check("nodes", "pass", f"{len(found.good)} proven in {plural(found.rounds, 'round')}"))
             alike = defaultdict(list)
             for node, why in found.skipped.items():
                 alike[why].append(node)

@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from rankup.base.formats import quantity
+from rankup.base.formats.names import plural
 from rankup.tools.fabrictest import baselines
 from rankup.tools.fabrictest.table import Row, Table
-from rankup.tools.wording import counted
 
 # A call that takes this long is bound by bandwidth, so a larger message would be no faster.
 _BANDWIDTH_BOUND_US = 100_000
@@ -136,7 +136,7 @@ def _completed(table: Table, expected: Expected) -> Check:
     if expected.ranks and table.ranks and table.ranks != expected.ranks:
         message = f"{table.ranks} ranks took part, not {expected.ranks}"
         return Check("completed", "fail", message, "build nccl-tests with MPI=1, or pass --tool torch")
-    return Check("completed", "pass", f"{counted(len(table.rows), 'size')}, up to {reached}")
+    return Check("completed", "pass", f"{plural(len(table.rows), 'size')}, up to {reached}")
 
 
 def _values(table: Table, expected: Expected) -> Check:

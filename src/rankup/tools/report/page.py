@@ -10,6 +10,7 @@ from collections import defaultdict
 from itertools import groupby
 from pathlib import Path
 
+from rankup.base.formats.names import plural
 from rankup.base.secrets import mask
 from rankup.runs import Record, Status
 from rankup.tools.diagnose.model import RETRY_WORDS, Diagnosis, name_ranks
@@ -18,7 +19,6 @@ from rankup.tools.report import charts
 from rankup.tools.report.digest import Digest, Span, journalled_spans
 from rankup.tools.report.markup import Content, Markup, tag
 from rankup.tools.results.metrics import Series
-from rankup.tools.wording import counted
 
 MAX_ROWS = 32  # of the timeline
 
@@ -79,7 +79,7 @@ def _prose(text: str | None) -> Content:
 
 def _header(record: Record, status: Status) -> Markup:
     facts = [
-        f"{counted(record.nodes, 'node')} × {counted(record.procs, 'rank')}",
+        f"{plural(record.nodes, 'node')} × {plural(record.procs, 'rank')}",
         record.machine,
         f"{record.launcher}, {status.kind}",
     ]
