@@ -138,9 +138,7 @@ def test_a_thousand_dumps_of_a_busy_rank_with_two_threads(tmp_path):
 
 
 def test_a_rank_that_holds_the_gil_still_gives_its_stack():
-    run = start(
-        python("import ctypes\ndef hold():\n print(0); ctypes.PyDLL(None).sleep(600)\nhold()"), nodes=1, grace=0
-    )
+    run = start(python("import re\ndef hold():\n print(0); re.match('(a*)*b', 'a' * 99)\nhold()"), nodes=1, grace=0)
     until(lambda: output(run))
     assert " in hold" in run.stacks()[0]
     run.stop()

@@ -52,7 +52,7 @@ def test_exec_stacks_and_stop_on_a_running_gang(cluster, tmp_path):
     assert "is not running" in user.rankup("exec", "t", "--", "true").stderr
 
 
-def test_stop_without_a_supervisor_still_signals_and_keeps_logs(cluster, tmp_path):
+def test_stop_without_an_agent_still_signals_and_keeps_logs(cluster, tmp_path):
     run_id = detached(cluster.limited, job_file(tmp_path, supervise=False, command=SLEEPER))
     wait_for_output(cluster, run_id, "up\n", 2)
     cluster.limited.rankup("stop", run_id, check=True)

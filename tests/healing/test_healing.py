@@ -59,7 +59,7 @@ def test_without_retries_a_deleted_pod_frees_the_others(cluster, tmp_path):
     assert (found["state"], found["fault"]["reason"], found["fault"]["at"]) == ("failed", "terminated", 0)
 
 
-def test_with_no_supervisor_mpi_workers_end_with_the_launcher(cluster, tmp_path):
+def test_with_no_agent_mpi_workers_end_with_the_launcher(cluster, tmp_path):
     command = ["python", "-c", "from mpi4py import MPI; print('sum', MPI.COMM_WORLD.allreduce(1))"]
     run_id = detached(cluster, job_file(tmp_path, command=command, launcher="mpirun", supervise=False))
     cluster.kubectl("wait", "--for=condition=complete", f"job/{run_id}", "--timeout=170s")

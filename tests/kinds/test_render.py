@@ -116,7 +116,7 @@ def test_a_job_lets_its_controller_delete_logs_only_when_the_agent_asks():
 
 
 @pytest.mark.parametrize("kind", ["jobset", "trainjob"])
-def test_jobset_restarts_the_gang_only_where_no_supervisor_does(kind):
+def test_jobset_restarts_the_gang_only_where_no_agent_does(kind):
     assert "maxRestarts" not in text(kind=kind, retries=2)
     objects = render(kind=kind, retries=2, supervise=False)
     spec = objects[-1]["spec"] if kind == "jobset" else objects[-2]["spec"]["template"]["spec"]

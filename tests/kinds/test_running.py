@@ -101,7 +101,7 @@ def test_the_pods_reach_the_right_sum(cluster, fields):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["mpijob", "mpijob-v1"])
-def test_an_mpijob_runs_with_no_supervisor(cluster, kind):
+def test_an_mpijob_runs_with_no_agent(cluster, kind):
     command = ["python", "-c", MPI]
     start(cluster, kind=kind, launcher="mpirun", procs=2, supervise=False, command=command, env={"TEXT": "x"})
     pods = rendering.ended(cluster, "sum", 3)

@@ -1,4 +1,4 @@
-"""Local runs, which exercise the same node script and supervisor as pods do."""
+"""Local runs, which exercise the same node script and agent as pods do."""
 
 import json
 import os

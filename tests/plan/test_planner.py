@@ -101,7 +101,7 @@ def test_warned(fields, said):
 
 
 @pytest.mark.parametrize(("kind", "warned"), [("job", True), ("jobset", False)])
-def test_retries_with_no_supervisor_are_never_dropped_in_silence(kind, warned):
+def test_retries_with_no_agent_are_never_dropped_in_silence(kind, warned):
     found = kinds.warnings(build(kind=kind, retries=1, supervise=False))
     assert any("does nothing" in warning.message for warning in found) == warned
 

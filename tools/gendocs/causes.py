@@ -26,7 +26,7 @@ def _section(cause: Cause) -> str:
         "",
         f"- **Fix:** {cause.fix}",
         f"- **Retry:** {cause.retry}. **Avoid node:** {_NODE[cause.node]}.",
-        f"- **Read from:** {sources or 'the state of the pods and nodes, or the supervisor'}.",
+        f"- **Read from:** {sources or 'the state of the pods and nodes, or the agent'}.",
     ]
     return "\n".join([*lines, "", "```text", own[0].example, "```"] if own else lines)
 

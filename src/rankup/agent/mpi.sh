@@ -52,7 +52,7 @@ choose_hosts() {
   fi
 }
 
-# run_bare SECONDS: with no supervisor, the lead holds a login open on each worker, which ends when that does.
+# run_bare SECONDS: with no agent, the lead holds a login open on each worker, which ends when that does.
 run_bare() {
   deadline=$(($(date +%s) + $1))
   if [ "$RANKUP_ROLE" != launcher ] && { [ -n "$RANKUP_LEAD" ] || [ "$NODE_RANK" != 0 ]; }; then

@@ -77,7 +77,7 @@ def _sample_stacks(subject: Subject, facts: Facts) -> None:
         if taken:
             time.sleep(SAMPLE_PAUSE)
         if not (sample := subject.stacks()):
-            facts.notes.append("No stacks could be taken: that needs the supervisor, and ranks that run Python.")
+            facts.notes.append("No stacks could be taken: that needs the agent, and ranks that run Python.")
             return
         facts.stacks.append(sample)
         facts.silent = subject.last_output(facts) == before

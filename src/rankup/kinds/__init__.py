@@ -61,7 +61,7 @@ def warnings(plan: Plan) -> list[Problem]:
     kind = find(plan.job.kind)
     found = [each for each in kind.check(plan) if each.severity != "error"]
     if plan.job.retries and not plan.job.supervise and not kind.recreates:
-        message = f"with no supervisor, kind {plan.job.kind} cannot restart the gang, so `retries` does nothing"
+        message = f"with no agent, kind {plan.job.kind} cannot restart the gang, so `retries` does nothing"
         found.append(
             Problem(message, "remove `supervise: false`, or use `kind: jobset`", ("retries",), severity="warning")
         )

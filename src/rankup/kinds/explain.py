@@ -26,7 +26,7 @@ _FIELDS = {
     "numProcPerNode": ("job `procs`", "ranks on each node"),
     "backoffLimitPerIndex": ("job `retries`", "counted per node, as passing backoffLimit deletes logs"),
     "backoffLimit": ("kind", "a pod that came back alone would find its peers gone"),
-    "failurePolicy": ("job `retries`", "with no supervisor, JobSet restarts the gang"),
+    "failurePolicy": ("job `retries`", "with no agent, JobSet restarts the gang"),
     "podReplacementPolicy": ("job `retries`", "a node's old pod ends before its new one starts"),
     "podFailurePolicy": ("rankup", "111 ends the Job; 110 gives way; with retries, 137 and 143 come back too"),
     "livenessProbe": ("job `retries`", "ends a frozen container, so that the gang can restart"),

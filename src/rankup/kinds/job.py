@@ -15,7 +15,7 @@ def indexed(plan: Plan, template: Object) -> Object:
     """A Job's spec that replaces lost pods and deletes none unless the agent asks.
 
     Passing `backoffLimit` or a deadline would make the controller delete the running pods and their logs, so
-    failures count per index, and the supervisor keeps the time.
+    failures count per index, and the agent keeps the time.
     """
     retries = plan.job.retries if plan.job.supervise else 0  # a bare launcher cannot take a new peer in
     spec: Object = {

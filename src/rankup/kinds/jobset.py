@@ -15,7 +15,7 @@ def spec(plan: Plan, code: Mount | None, container: str = MAIN) -> Object:
     """A JobSet's spec, with the webhook's defaults spelled out so that applying it again changes nothing.
 
     JobSet's own restart deletes every pod with its log, and then waits out stale DNS answers. So it is used only
-    where no supervisor can restart the gang in place.
+    where no agent can restart the gang in place.
     """
     env = (*pod.peers(f"{plan.id}-node-0-%d.{plan.id}"), *job.variables(plan))
     recreate = bool(plan.job.retries) and not plan.job.supervise

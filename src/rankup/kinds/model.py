@@ -39,7 +39,7 @@ class Kind:
     extra: tuple[Resource, ...] = ()  # other custom resources that it makes
     ssh_key: bool = True  # whether MPI needs a key pair from rankup
     key_secret: bool = False  # whether the agents' key comes from the Secret `ID-key`, and not from a Job's uid
-    recreates: bool = False  # whether its controller can restart a gang that has no supervisor
+    recreates: bool = False  # whether its controller can restart a gang that has no agent
     check: Callable[[Plan], Iterable[Problem]] = _no_problems  # errors for what cannot work, and warnings
 
     def outcome(self, workload: Workload) -> tuple[Literal["succeeded", "failed"], str] | None:

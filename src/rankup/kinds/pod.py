@@ -13,7 +13,7 @@ from rankup.plan.sources import ConfigFiles, PodField, Scratch, SecretFiles, Sec
 from rankup.runs.cluster import Object
 from rankup.runs.cluster.labels import ROLE_LABEL
 
-# Enough for mpirun and the lead's supervisor. There is no limit, because both grow with the number of nodes.
+# Enough for mpirun and the lead's agent. There is no limit, because both grow with the number of nodes.
 _LAUNCHER_REQUESTS = {"cpu": "500m", "memory": "512Mi"}
 
 

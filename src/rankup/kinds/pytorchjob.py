@@ -38,7 +38,7 @@ def build(plan: Plan, code: Mount | None) -> list[Object]:
 
 
 def check(plan: Plan) -> Iterator[Problem]:
-    """Refuse MPI with no supervisor to gather the nodes' addresses, and warn of Kueue's default."""
+    """Refuse MPI with no agent to gather the nodes' addresses, and warn of Kueue's default."""
     if plan.launch.mpi and not plan.job.supervise:
         message = f"with `supervise: false`, {plan.job.launcher.type} cannot find a PyTorchJob's nodes"
         yield Problem(message, "use `kind: job` or `kind: mpijob`", ("kind",))

@@ -71,7 +71,7 @@ def _features(job: Job) -> Iterator[Doubt]:
         message = f"{job.results} is on no claim or bucket, so on a cluster it is gone when the pods end"
         yield message, "mount a claim there, as in `mounts: {/results: pvc:NAME}`", ("results",)
     if job.grace and job.grace.fault and job.grace.fault != job.grace.stop and not job.supervise:
-        yield "`grace.fault` needs the supervisor, which is off", "remove `supervise: false`", ("grace",)
+        yield "`grace.fault` needs the agent, which is off", "remove `supervise: false`", ("grace",)
     for field in ("timeout", "stall_timeout", "history"):
         if not job.supervise and getattr(job, field):
-            yield f"`{field}` needs the supervisor, which is off", "remove `supervise: false`", (field,)
+            yield f"`{field}` needs the agent, which is off", "remove `supervise: false`", (field,)

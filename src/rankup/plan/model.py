@@ -163,7 +163,7 @@ class Plan:
 
     @property
     def liveness(self) -> Probe | None:
-        """A probe that wakes a stopped supervisor, or else ends its container, so that the gang can restart."""
+        """A probe that wakes a stopped agent, or else ends its container, so that the gang can restart."""
         if not (self.job.retries and self.job.supervise):
             return None
         return Probe((*self.command, "alive"), period_seconds=5, failures=2, timeout_seconds=20, grace_seconds=1)

@@ -21,7 +21,7 @@ from rankup.spec.model import Job
 
 _NEW_ENOUGH = "import json, sys, zlib; sys.exit(sys.version_info < (3, 8))"  # python3-minimal has no json
 _AGENT = f'-IS "$RANKUP_FILES/{agentzip.NAME}"'
-_BARE = "no supervisor on this node (%s): no rank prefixes, gang stop, retries, timeouts or stacks"
+_BARE = "no agent on this node (%s): no rank prefixes, gang stop, retries, timeouts or stacks"
 
 
 @dataclass(frozen=True)

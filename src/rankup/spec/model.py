@@ -192,7 +192,7 @@ class Job(BaseModel):
     pod: Annotated[dict[str, Any], AfterValidator(_patch)] = _doc(
         "A strategic-merge patch of the pod template (`metadata`, `spec`). The container is `main`.", {}
     )
-    supervise: bool = _doc("Whether rankup's supervisor runs on each node.", True)
+    supervise: bool = _doc("Whether rankup's agent runs on each node.", True)
     version: Annotated[Count, AfterValidator(_version)] = _doc("The file format.", 1)
 
     _positions: dict[FieldPath, Position] = PrivateAttr(default_factory=dict)

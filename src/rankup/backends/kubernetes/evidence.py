@@ -1,7 +1,7 @@
 """Gather what the cluster knows about a job, for `rankup.tools.diagnose` to reason about.
 
 Objects come from a few paged lists. Logs cost a request per pod, so a large job's are read only once, only
-their ends, and only for a sample of its pods when the supervisor has already named the node at fault. Rights
+their ends, and only for a sample of its pods when the agent has already named the node at fault. Rights
 that the user lacks cost detail, never the answer.
 """
 
@@ -170,7 +170,7 @@ def _is_cut_off(pod: Pod, facts: Facts) -> bool:
 
 
 def _suspicion(pod: Pod, index: int | None, blamed: int | None) -> tuple[bool, bool, str, int]:
-    """Lowest for the node that the supervisor blames, then the launcher and node 0, then the first to fail."""
+    """Lowest for the node that the agent blames, then the launcher and node 0, then the first to fail."""
     ends = [container.exit for container in pod.containers]
     failed_at = min((end.finished or _NEVER for end in ends if end and end.code), default=_NEVER)
     is_blamed = blamed is not None and index == blamed

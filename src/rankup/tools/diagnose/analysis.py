@@ -92,7 +92,7 @@ def _supervised(findings: Findings, facts: Facts, fault: Fault, outside: list[Hi
     attempt = fault.told.attempt
     pod = faults.pod_of(fault.node, findings, facts, attempt)
     own = [hit for hit in findings.hits if hit.attempt in (None, attempt)]
-    # The supervisor saw every rank end. What a launcher adds is about ranks that were stopped afterwards.
+    # The agent saw every rank end. What a launcher adds is about ranks that were stopped afterwards.
     if fault.reason != "launcher":
         own = [hit for hit in own if (hit.rank is not None and hit.uncaught) or not _about_an_exit(hit)]
     outside = [hit for hit in outside if _bears_on(hit, fault, pod)]
@@ -156,7 +156,7 @@ def _alive(findings: Findings, facts: Facts, state: str) -> Diagnosis:
     if state != "succeeded":
         if waiting := diagnose_pending(facts):
             return waiting
-        # A job with no supervisor stays up after one pod has died, since the others wait for it.
+        # A job with no agent stays up after one pod has died, since the others wait for it.
         outside = [] if findings.events else cluster.hits(facts)
         broken = not findings.events and any(hit.signature.fatal for hit in current.hits)
         found = judge(replace(current, hits=[*current.hits, *outside]), failed=broken or bool(outside))

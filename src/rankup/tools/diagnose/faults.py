@@ -116,7 +116,7 @@ def hits(fault: Fault, pod: str, facts: Facts) -> list[Hit]:
 
 
 def recorded_stacks(findings: Findings, attempt: int) -> dict[int, str]:
-    """The stacks that the supervisors took before they ended a stalled attempt."""
+    """The stacks that the agents took before they ended a stalled attempt."""
     return {
         int(rank): dump
         for told in findings.events

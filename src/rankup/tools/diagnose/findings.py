@@ -61,7 +61,7 @@ class Hit:
 
 
 def stated(cause: str, source: str, text: str, *, weight: int = 0, summary: str = "") -> Hit:
-    """A cause that Kubernetes or the supervisor states outright, to be weighed against those in the logs."""
+    """A cause that Kubernetes or the agent states outright, to be weighed against those in the logs."""
     signature = Signature(source, cause=cause, weight=weight, summary=summary, certain=True)
     return Hit(signature, source, None, text)
 
@@ -79,7 +79,7 @@ def quote(source: str, line: int | None, text: str) -> Evidence:
 
 @dataclass(frozen=True)
 class Told:
-    """An event from a node's supervisor, and where it stood."""
+    """An event from a node's agent, and where it stood."""
 
     event: Event
     source: str

@@ -124,7 +124,7 @@ def _timeline(status: Status, digest: Digest) -> Content:
         if span.start:
             spans[span.node].append(span)
     for node in status.nodes:
-        # Without the supervisor's last word, the pod's own status says how the attempt ended.
+        # Without the agent's last word, the pod's own status says how the attempt ended.
         if node.started and not spans[node.index]:
             spans[node.index].append(Span(node.index, status.attempt, node.started))
         for span in spans[node.index][-1:]:
