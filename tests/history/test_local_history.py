@@ -149,7 +149,7 @@ class StuckFolder:
     def store(self, journal):
         time.sleep(600)
 
-    append = store
+    append = skip = store
 
 
 def test_a_volume_that_hangs_costs_lines_and_bounded_memory(monkeypatch):
