@@ -4,6 +4,9 @@ import pytest
 
 from rankup.agent import journal as journals
 from rankup.agent.gang import faults, rules
+from rankup.agent.gang.actions import Exit
+from rankup.agent.gang.events import Tick
+from rankup.agent.gang.member import Member
 from rankup.agent.gang.rules import Rules
 from rankup.agent.journal import Journal, Seat
 from rankup.agent.protocol import codec
@@ -70,3 +73,18 @@ def test_a_long_journal_keeps_its_latest_attempts_in_a_termination_message():
 def test_a_journal_reads_back_whole_and_passes_over_later_keys():
     journal = played((5, CRASH), (5, faults.lost(0)))
     assert codec.from_plain(Journal, codec.to_plain(journal) | {"added_later": 1}) == journal
+
+
+def test_a_replacement_that_meets_no_lead_waits_the_whole_start_timeout():
+    """Its index may have been evicted before, which the Job counts just as it counts giving way."""
+    limits = Rules(nodes=8, retries=3, in_job=True, start_timeout=1800, waited_before=800)
+    member = Member(5, limits, Journal("instance", 8, 1), now=0)
+    ends = next(now for now in range(4000) if any(isinstance(a, Exit) for a in member.handle(Tick(), now)))
+    assert ends == 1801
+
+
+def test_of_copies_that_blame_each_other_the_gangs_counts():
+    begun = Journal("instance", 3, 1).begin(1, [])
+    limits = Rules(nodes=3, retries=1)
+    cut_off, gang = (limits.after(begun, faults.silent(node, 30), 50) for node in (0, 2))
+    assert account.merge([cut_off, gang, gang]).last.fault.at == 2

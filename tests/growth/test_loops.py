@@ -3,6 +3,7 @@
 Work is counted in lines of Python that run, which is the same on every machine. `test_patterns` covers `re`.
 """
 
+import gc
 import json
 import sys
 
@@ -58,6 +59,7 @@ def lines_run(action):
         return trace
 
     earlier = sys.gettrace()
+    gc.collect()  # or what earlier tests left may be finalised, and counted, in the middle
     sys.settrace(trace)
     try:
         action()

@@ -50,9 +50,21 @@ def test_a_cut_link_is_named_and_the_run_goes_on_when_it_is_back(whole_cluster, 
         assert (found["state"], found["nodes"][node]["phase"]) == ("pending", "pending")
         for words in (f"lacks node {node} (host {host}) since 20", "It goes on when", "(start_timeout)"):
             assert words in found["message"]
-        diagnosis = json.loads(cluster.rankup("why", run_id, "--format", "json", check=True).stdout)
-        assert (diagnosis["cause"], diagnosis["node"], diagnosis["exclude_nodes"]) == ("node-lost", host, [host])
+        cluster.rankup("save", run_id, "-o", tmp_path / "saved", check=True)
+        for target in (run_id, tmp_path / "saved"):
+            diagnosis = json.loads(cluster.rankup("why", target, "--format", "json", check=True).stdout)
+            assert (diagnosis["cause"], diagnosis["node"], diagnosis["exclude_nodes"]) == ("node-lost", host, [host])
     until(lambda: [status(cluster, run_id)[key] for key in ("state", "attempt")] == ["running", 1], "a new attempt")
+
+
+@pytest.mark.slow
+def test_wait_ends_with_the_run_although_a_node_stays_cut_off(whole_cluster, tmp_path):
+    cluster = whole_cluster
+    run_id = detached(cluster, job_file(tmp_path, command=WAITS, nodes=3))
+    wait_for_output(cluster, run_id, "attempt 0\n", 3)
+    with cut_off(cluster, host_of(cluster, run_id, 2)):
+        done = cluster.rankup("wait", run_id)
+        assert (done.returncode, "node 2 has not answered" in done.stderr) == (1, True)
 
 
 def kill_container(cluster, run_id, node):

@@ -101,3 +101,20 @@ def test_a_wrong_claim_or_id_is_named(cluster, tmp_path):
     cluster.claim()
     assert "no claim other" in cluster.rankup("save", "gpt-x", "--from", "pvc:other", "-o", tmp_path / "a").stderr
     assert "holds no history" in cluster.rankup("save", "gpt-x", "--from", "pvc:data", "-o", tmp_path / "a").stderr
+
+
+def test_rm_deletes_only_its_own_history_and_from_deletes_what_is_left(cluster, tmp_path):
+    histories, user = cluster.claim() / ".rankup/history/same", cluster.limited
+    command, env = (
+        "echo RuntimeError: CUDA out of memory at $WORD; exit 1",
+        {"WORD": {"value": "hunter2x", "private": True}},
+    )
+    path = job_file(tmp_path, command=command, env=env, nodes=1, history="pvc:data")
+    for flags in ([], ["--history"]):
+        assert user.rankup("run", path, "--id", "same").returncode == 1
+        assert "out of memory at ***" in user.rankup("why", "same", check=True).stdout
+        assert "still exists" in user.rankup("rm", "same", "--history", "--from", "pvc:data").stderr
+        user.rankup("rm", "same", *flags, check=True)
+        assert len(list(histories.iterdir())) == 1
+    user.rankup("rm", "same", "--history", "--from", "pvc:data", check=True)
+    assert not histories.exists()

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -10,7 +12,8 @@ import rankup
 from rankup.agent.history import folder as folders
 from rankup.agent.history import writer as writers
 from rankup.backends.local import store
-from rankup.backends.saved import layout
+from rankup.backends.saved import layout, writing
+from rankup.runs import LogLine
 from support.cluster import RANKUP, until
 from support.local import events, output, python, start
 from support.testbed import run as execute
@@ -90,6 +93,76 @@ def test_damage_is_a_gap_and_the_rest_is_read(saved):
     assert "figures may be missing" in str(rankup.collect(rankup.attach(saved)).warnings)
 
 
+@pytest.mark.parametrize("harm", ["deleted", "emptied", "halved", "folder deleted"])
+def test_a_log_that_is_not_whole_is_a_gap_everywhere(saved, harm):
+    log = next(saved.glob("*/node-1-*/log-*"))
+    if harm == "folder deleted":
+        shutil.rmtree(log.parent)
+    elif harm == "deleted":
+        log.unlink()
+    else:
+        os.truncate(log, 0 if harm == "emptied" else log.stat().st_size // 2)
+    assert "node 1" in rankup.attach(saved).status().gaps[0]
+    assert any(line.is_gap for line in rankup.attach(saved).logs(rank=1))
+    assert "node 1" in " ".join(rankup.why(saved).notes)
+    assert "figures may be missing" in str(rankup.collect(saved).warnings)
+
+
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\r\n"), ("utf-8-sig", "\n"), ("utf-16", "\r\n")])
+def test_files_that_an_editor_has_converted_read_like_clean_ones(saved, encoding, newline):
+    def read():
+        run = rankup.attach(saved)
+        return run.status(), list(run.logs()), rankup.why(run)
+
+    clean = read()
+    for path in [path for path in saved.rglob("*") if path.is_file()]:
+        path.write_text(path.read_text(), encoding=encoding, newline=newline)
+    assert read() == clean
+
+
+def test_with_no_verdict_the_logs_decide(saved):
+    for path in [*saved.glob("*/status.json"), *saved.glob("*/*/journal-*")]:
+        path.unlink()
+    assert rankup.why(saved).cause == "missing-module"
+
+
+def test_why_and_the_report_of_a_live_handle_hold_no_secret():
+    source = "raise RuntimeError('CUDA out of memory, said ' + os.environ['API_TOKEN'])"
+    run = start(python(source), nodes=1, env={"API_TOKEN": "hunter2hunter2"})
+    run.wait(60)
+    shown = str(rankup.why(run)) + rankup.html_report(run)
+    assert ("hunter2" in shown, "said ***" in shown) == (False, True)
+
+
+def test_the_python_functions_take_a_folder_or_a_local_name(failed, saved):
+    assert rankup.collect(saved).id == rankup.collect("twice", local=True).id == failed.id
+    assert failed.id in rankup.html_report(saved)
+    assert rankup.attach(saved).remove() == [f"its history stays in {saved}"]
+    assert rankup.attach(saved).status().state == "failed"
+
+
+def test_a_long_quiet_setup_is_not_taken_for_the_end(saved, monkeypatch):
+    for path in [*saved.glob("*/status.json"), *saved.glob("*/*/journal-*"), *saved.glob("*/*/closed")]:
+        path.unlink()
+    later = time.time() + 1000
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert rankup.attach(saved).status().state == "stopped"
+    next(saved.glob("*/node-0-*")).joinpath("alive").write_text(f"{later - 60:.0f}")
+    assert rankup.attach(saved).status().state == "pending"
+
+
+def test_a_pods_log_adds_to_what_was_stored_and_replaces_none_of_it(saved):
+    writer = layout.instances(saved)[0].writers[0]
+    (writer.path / "closed").unlink()
+    stored = [line for line in rankup.attach(saved).logs() if line.node == writer.about.seat.node and not line.is_gap]
+    late = "2099-01-01T00:00:00.000000Z"
+    writing.complete_writer(writer, [], has_ended=True)
+    assert not writer.is_closed
+    writing.complete_writer(writer, [replace(stored[-1], time=late), LogLine("ms_per_token=12.5", time=late)], True)
+    now = [line.text for line in rankup.attach(saved).logs() if line.node == writer.about.seat.node]
+    assert now == [*(line.text for line in stored), "ms_per_token=12.5"]
+
+
 def test_a_later_format_is_refused_by_name(saved):
     about = next(saved.glob("*/node-0-*/about.json"))
     about.write_text(about.read_text().replace('"version":1', '"version":2'))
@@ -112,6 +185,15 @@ def test_ls_and_rm(fresh_store):
     assert [run.wait(60).state for run in (kept, gone, unkept)] == ["succeeded"] * 3
     command("rm", "--local", gone.id)
     assert [(found["id"], found["state"]) for found in answer("ls", "--local")] == [(kept.id, "succeeded")]
+
+
+def test_removing_a_history_spares_an_earlier_run_with_the_same_id(fresh_store):
+    job = rankup.Job(gpus=0, launcher="none", command="echo $WHO")
+    for who in ("first", "second"):
+        run = rankup.run(job.replace(env={"WHO": who}), local=True, id="same")
+        run.wait(60)
+    run.remove(history=True)
+    assert output(rankup.attach("same", local=True)) == ["first"]
 
 
 def test_the_oldest_runs_make_room_but_a_live_one_stays(fresh_store, monkeypatch):
@@ -149,7 +231,7 @@ class StuckFolder:
     def store(self, journal):
         time.sleep(600)
 
-    append = skip = store
+    append = skip = note_alive = store
 
 
 def test_a_volume_that_hangs_costs_lines_and_bounded_memory(monkeypatch):

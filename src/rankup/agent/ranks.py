@@ -25,6 +25,7 @@ _ECHO = re.compile(
     rb"(?i)connection (closed|reset) by|ncclRemoteError|remote process exited|broken pipe|been shut down"
 )
 _DYING_SECONDS = 30  # after SIGKILL. A process that is stuck in a driver for longer runs none of the program's code.
+_HALTING_SECONDS = 120  # beyond the grace
 
 
 @dataclass(frozen=True)
@@ -154,9 +155,19 @@ class Share:
         kill_at = time.monotonic() + order.grace
         if self._kill_at is None:
             self._kill_at = kill_at
-            spawn(self._end_ranks, order)
+            spawn(self._see_ranks_gone, order)
         else:
             self._kill_at = min(self._kill_at, kill_at)
+
+    def _see_ranks_gone(self, order: actions.Halt) -> None:
+        """The gang waits for this report, so it is made even if ending them fails or hangs.
+
+        Merely reading about a process that is stuck in a driver can block for good.
+        """
+        spawn(self._end_ranks, order).join(order.grace + _HALTING_SECONDS)
+        for group in self.groups():
+            processes.signal_group(group, signal.SIGKILL)
+        self._around.report(events.RanksGone())
 
     def _end_ranks(self, order: actions.Halt) -> None:
         if self._launcher_output and order.mute_launcher:
@@ -173,7 +184,6 @@ class Share:
         with contextlib.suppress(OSError):
             os.unlink(f"{self._place.folder}/attempt")
         stacks.forget_ranks(self._place.folder)
-        self._around.report(events.RanksGone())
 
     def _has_grace_left(self) -> bool:
         return self._kill_at is not None and time.monotonic() < self._kill_at

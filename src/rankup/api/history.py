@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 from pathlib import Path
 
-from rankup.api.places import PathLike
-from rankup.api.runs import attach, check_id
+from rankup.api import places
+from rankup.api.places import PathLike, Where
+from rankup.api.runs import check_id, held
 from rankup.backends.saved import SavedRun
 from rankup.backends.saved.writing import new_folder
 from rankup.runs import Run
@@ -31,16 +31,12 @@ def save(
         source: `pvc:NAME` or `gcs:BUCKET`, for a run that has been removed. `run` is then its id.
         image: for the pod that reads `source`; it needs `sh` and `tar`. By default busybox.
     """
-    with contextlib.ExitStack() as stack:
-        if source:
-            from rankup.backends.kubernetes.backend import KubernetesBackend
-
-            run_id = check_id(run.id if isinstance(run, Run) else str(run))
-            folder = stack.enter_context(new_folder(Path(output)))
-            KubernetesBackend(namespace, context, kubeconfig).save_from(source, run_id, image, folder)
-        else:
-            if not isinstance(run, Run):
-                found = attach(run, local=local, namespace=namespace, context=context, kubeconfig=kubeconfig)
-                run = stack.enter_context(found)
-            run.save(stack.enter_context(new_folder(Path(output))))
+    where: Where = {"local": local, "namespace": namespace, "context": context, "kubeconfig": kubeconfig}
+    if source:
+        run_id = check_id(run.id if isinstance(run, Run) else str(run))
+        with new_folder(Path(output)) as folder:
+            places.backend(**where).save_from(source, run_id, image, folder)
+    else:
+        with held(run, where) as found, new_folder(Path(output)) as folder:
+            found.save(folder)
     return SavedRun(Path(output))

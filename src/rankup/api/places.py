@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 if TYPE_CHECKING:
     from rankup.backends.kube import Client
     from rankup.runs.backend import Backend
 
 PathLike = str | os.PathLike[str]
+
+
+class Where(TypedDict, total=False):
+    """The arguments that say where to look for a run."""
+
+    local: bool
+    namespace: str | None
+    context: str | None
+    kubeconfig: PathLike | None
 
 
 def backend(

@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Unpack
 
+from rankup.api.places import PathLike, Where
+from rankup.api.runs import held
 from rankup.base.errors import ClusterError, InputError, Problem
 from rankup.base.formats import archive
 from rankup.runs import Run
 from rankup.tools.results.report import Results
 
 
-def collect(run: Run, output: str | Path | None = None, *, overwrite: bool = False) -> Results:
+def collect(
+    run: Run | PathLike, output: str | Path | None = None, *, overwrite: bool = False, **where: Unpack[Where]
+) -> Results:
     """A run's metrics so far, whether it runs, succeeded or failed. With `output`, also its files.
 
     Args:
         output: the local folder that receives the run's `results:` folder, and a madengine run's `perf.csv`.
         overwrite: whether a local file that differs from the run's is replaced. Otherwise it is an error.
+        where: as for `attach`, if `run` is a name or a folder.
     """
+    with held(run, where) as found:
+        return _collect(found, output, overwrite)
+
+
+def _collect(run: Run, output: str | Path | None, overwrite: bool) -> Results:
     status = run.status()
     results = Results.read(run.record, status, run.logs())
     if output is None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from typing import TYPE_CHECKING, Literal, overload
 
 from rankup.api import places
-from rankup.api.places import PathLike
+from rankup.api.places import PathLike, Where
 from rankup.base.errors import InputError, SpecError
 from rankup.base.formats import names
 
@@ -101,6 +102,11 @@ def attach(
     """
     backend = places.backend(run, local=local, namespace=namespace, context=context, kubeconfig=kubeconfig)
     return backend.find(os.fspath(run), unique=unique)
+
+
+def held(run: Run | PathLike, where: Where) -> contextlib.AbstractContextManager[Run]:
+    """The run itself, or the one that a name or a folder stands for, which is let go of afterwards."""
+    return attach(run, **where) if isinstance(run, str | os.PathLike) else contextlib.nullcontext(run)
 
 
 def ls(

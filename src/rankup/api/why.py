@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import IO
 
 from rankup.api import places
+from rankup.base.secrets import Masker
 from rankup.runs.facts import Facts
 from rankup.runs.run import Subject
 from rankup.tools.diagnose import Diagnosis
@@ -68,6 +69,8 @@ def _examine(subject: Subject) -> Diagnosis:
         _sample_stacks(subject, facts)
     for log in subject.evidence(facts):
         scanner.scan(log.source, log.chunks, log.pod)
+    if scanner.findings.hits:
+        scanner.findings.hide(Masker(subject.secret_values()))
     return diagnose(scanner.findings, facts)
 
 

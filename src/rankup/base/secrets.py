@@ -19,13 +19,14 @@ MASK = "***"
 _SHORTEST = 4  # anything shorter would be found inside too many other words
 
 # Tokenizers have an eos_token and the like, which is no secret and often the very error.
-_TOKEN = r"(?<!eos_)(?<!bos_)(?<!pad_)(?<!unk_)(?<!sep_)(?<!cls_)(?<!mask_)(?<!stop_)token"
+_TOKEN = r"(?<!eos_)(?<!bos_)(?<!pad_)(?<!unk_)(?<!sep_)(?<!cls_)(?<!mask_)(?<!stop_)(?<!per_)token"
 _CERTAIN_NAME = rf"(?i)(?:^|_)(?:{_TOKEN}|secret|password|passwd|api_?key|(?:access|secret|private)_key)$"
 _LABEL = (
     rf"(?:{_TOKEN}|secret|password|passwd|passphrase|credentials?|(?:api|access|secret|private|account)[_-]?key"
     r"|(?-i:_KEY|_PASS|_PWD|_PAT|_AUTH))(?:_id|_\d)?"
 )
-_NOT_A_VALUE = r"(?!None\b|null\b|true\b|false\b|\$[A-Z_{(]|\*\*\*)"
+_FIGURE = r"-?[0-9]{1,12}\.[0-9]{1,18}(?:[eE][-+]?[0-9]{1,3})?(?![\w.])"  # as in `ms_per_token=12.5`
+_NOT_A_VALUE = rf"(?!None\b|null\b|true\b|false\b|\$[A-Z_{{(]|\*\*\*|{_FIGURE})"
 _VALUE = rf"""{_NOT_A_VALUE}(?:(?<=")[^"\n]{{4,200}}+(?=")|(?<=')[^'\n]{{4,200}}+(?=')|[^\s"'\\,&<]{{4,}})"""
 _WORD = rf"""["']?{_NOT_A_VALUE}(?!-)[^\s"';]{{4,200}}+["']?"""  # one word of a shell command
 _QUOTE = r"""\\?["']?"""
@@ -111,6 +112,10 @@ class Masker:
 
     def __call__(self, text: str) -> str:
         return mask_message(self._without_known(text) if self._values else text)
+
+    def known_only(self, text: str) -> str:
+        """For whole logs, where most lines hold none of the values and guessing would garble figures."""
+        return self._without_known(text) if any(value in text for value in self._values) else text
 
     def _without_known(self, text: str) -> str:
         parts, shown_from = [], 0

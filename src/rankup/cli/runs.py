@@ -13,7 +13,7 @@ from rankup.base.formats.terminal import safe
 from rankup.cli.common import JobCommand, cluster_options, format_option, note, place_options, print_json, print_table
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
     from rankup.runs import Run, Status
 
@@ -169,9 +169,12 @@ def stop(references: tuple[str, ...], output_format: str, **cluster: Any) -> Non
 @click.command("rm")
 @runs_argument
 @click.option("--history", is_flag=True, help="Also delete the run's history from its volume.")
+@click.option(
+    "--from", "source", metavar="pvc:NAME", help="With --history: the volume of a run that is already removed."
+)
 @place_options
 @format_option()
-def rm(references: tuple[str, ...], history: bool, output_format: str, **cluster: Any) -> None:
+def rm(references: tuple[str, ...], history: bool, source: str | None, output_format: str, **cluster: Any) -> None:
     """Delete all that a run made, its pods' logs included. Its history, and what it wrote to your volumes, stay.
 
     With --local, the history is all that a run has left, and it is deleted.
@@ -180,15 +183,36 @@ def rm(references: tuple[str, ...], history: bool, output_format: str, **cluster
     Example:
       rankup rm gpt-x7k2p
     """
-    found = _find_all(references, cluster)
-    for run in found:
-        notes = run.remove(history)
+    removals = (
+        _remove_histories(references, history, source, cluster) if source else _remove(references, history, cluster)
+    )
+    removed = []
+    for run_id, notes in removals:
+        removed.append(run_id)
         if output_format == "text":
-            click.echo(f"{run.id} removed")
+            click.echo(f"{run_id} removed")
         for text in notes:
             note(f"note: {text}")
     if output_format == "json":
-        print_json({"removed": [run.id for run in found]})
+        print_json({"removed": removed})
+
+
+def _remove(references: tuple[str, ...], history: bool, where: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
+    for run in _find_all(references, where):
+        yield run.id, run.remove(history or where["local"])
+
+
+def _remove_histories(
+    ids: tuple[str, ...], history: bool, source: str, where: dict[str, Any]
+) -> Iterator[tuple[str, list[str]]]:
+    from rankup.api.places import backend
+    from rankup.api.runs import check_id
+
+    if not history:
+        raise click.UsageError("--from deletes a history for good, so it needs --history too")
+    for run_id in [check_id(each) for each in ids]:
+        backend(**where).erase_from(source, run_id, None)
+        yield run_id, []
 
 
 def _find_all(references: tuple[str, ...], where: dict[str, Any]) -> list[Run]:

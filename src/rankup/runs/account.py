@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -34,7 +35,9 @@ def unpack(packed: str) -> Journal | None:
 
 def merge(copies: Iterable[Journal | None]) -> Journal | None:
     """All that the copies know of the newest gang. Each may be out of date, or hold only some seats and attempts."""
-    ordered = sorted(filter(None, copies), key=_authority, reverse=True)
+    given = [copy for copy in copies if copy]
+    votes = Counter(map(_last_fault, given))
+    ordered = sorted(given, key=lambda copy: _authority(copy, votes[_last_fault(copy)]), reverse=True)
     if not ordered:
         return None
     best = ordered[0]
@@ -52,12 +55,16 @@ def merge(copies: Iterable[Journal | None]) -> Journal | None:
     )
 
 
-def _authority(copy: Journal) -> tuple[float, int, bool, float]:
-    """A node that was cut off decides alone that the run has failed, although the others may finish it."""
-    verdict = copy.verdict
+def _last_fault(copy: Journal) -> Fault | None:
+    return copy.last.fault if copy.last else None
+
+
+def _authority(copy: Journal, votes: int) -> tuple[float, int, bool, int, float]:
+    """A node that was cut off blames the lead, and may decide alone that a run has failed which the others finish."""
+    verdict, last = copy.verdict, copy.last
     if verdict is None:
-        return copy.origin, copy.progress, False, (copy.last.seen or 0) if copy.last else 0
-    return copy.origin, copy.progress, verdict.fault is None, verdict.time
+        return copy.origin, copy.progress, False, votes, (last.seen or 0) if last and not last.ended else 0
+    return copy.origin, copy.progress, verdict.fault is None, votes, verdict.time
 
 
 def timestamp(seconds: float) -> str:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rankup.base.errors import InputError
 from rankup.runs.run import Run, Subject
 from rankup.runs.status import Status
 
@@ -31,6 +33,14 @@ class Backend(ABC):
         """Of the run that `find` gives."""
         with self.find(reference) as run:
             return run.status()
+
+    def save_from(self, volume: str, run_id: str, image: str | None, folder: Path) -> None:
+        """Fill an empty folder with a run's history on a volume, whether or not the run still exists."""
+        raise InputError("only a cluster has volumes to read a history from", "leave out --from, or --local")
+
+    def erase_from(self, volume: str, run_id: str, image: str | None) -> None:
+        """Delete from a volume the history of every removed run that had this id."""
+        raise InputError("only a cluster has volumes to delete a history from", "leave out --from, or --local")
 
     def subject(self, reference: str) -> Subject:
         """What `why` is asked about: a run or, on a cluster, any job."""

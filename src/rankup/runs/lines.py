@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rankup.base.secrets import Masker
 
 Event = dict[str, Any]
 
@@ -27,6 +30,10 @@ class LogLine:
     @property
     def is_gap(self) -> bool:
         return self.event is not None and self.event["event"] == "gap"
+
+    def masked(self, masker: Masker) -> LogLine:
+        text = masker.known_only(self.text)
+        return self if text is self.text else replace(self, text=text)
 
     def __str__(self) -> str:
         if self.rank is not None:

@@ -46,6 +46,10 @@ class Subject(ABC):
     def last_output(self, facts: Facts) -> object:
         """Something that changes whenever it prints."""
 
+    def secret_values(self) -> list[str]:
+        """Those that its program may have printed, so that what is made from its logs can leave them out."""
+        return []
+
     def close(self) -> None:  # noqa: B027  # most hold nothing
         """Let go of connections. The run itself is not affected."""
 

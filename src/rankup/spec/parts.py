@@ -183,12 +183,16 @@ class HistorySpec(MountSpec):
     def _lasts(cls, value: Any) -> Any:
         if value is True or str(value).lower() == "true":
             raise ValueError("it must name a volume|write pvc:NAME or gcs:BUCKET, or false for none")
+        if isinstance(value, str) and not re.match(r"(?i)\s*(pvc|gcs|gs)\s*:\s*\S", value):
+            raise ValueError("only a claim or a bucket outlives the pods and their nodes|write pvc:NAME or gcs:BUCKET")
         return value
 
     @model_validator(mode="after")
     def _is_writable_and_shared(self) -> Self:
         if not (self.pvc or self.gcs):
             raise ValueError("only a claim or a bucket outlives the pods and their nodes|write pvc:NAME or gcs:BUCKET")
+        if "/" in (self.pvc or ""):
+            raise ValueError("a claim's name holds no slash|write {pvc: NAME, sub_path: FOLDER}")
         if self.read_only:
             raise ValueError("the nodes must write there|remove `read_only`")
         return self

@@ -199,7 +199,7 @@ class Member:
             self._decide_alone(self._misfortune or fault)
         if had_seat and not self.journal.verdict:
             until = self._idle_since if self.phase is not Phase.HALTING else self._now
-            waiting = Waiting(self._heard, until + self.rules.longest_wait(self.journal), (self.rules.lead,), 1)
+            waiting = Waiting(self._heard, until + self.rules.start_timeout, (self.rules.lead,), 1)
             self._keep(replace(self.journal, waiting=waiting))
         if not self.journal.verdict or self._must_see_verdict_through():
             self._actions.append(actions.Dial())
@@ -222,7 +222,9 @@ class Member:
         elif self.contact is Contact.REFUSED:
             if waited > rules.start_timeout:
                 self._departure = actions.Exit(REPLACE_ME, _SURPLUS)
-        elif waited > rules.longest_wait(self.journal):
+        elif (
+            waited > rules.start_timeout
+        ):  # all of it: this pod may be the first replacement in a gang that has trained
             self._decide_alone(faults.no_lead(rules.lead, rules.start_timeout))
         elif rules.patience is not None and waited > rules.patience and not self.journal.attempts:
             self._departure = actions.Exit(GAVE_WAY, _GAVE_WAY)

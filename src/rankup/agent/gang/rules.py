@@ -57,7 +57,7 @@ class Rules:
         return self.stop_grace if fault.reason in _ORDERLY else self.fault_grace
 
     def longest_wait(self, journal: Journal) -> float:
-        """What is left of `start_timeout` for this pod."""
+        """What is left of `start_timeout` for the lead."""
         return self.start_timeout if journal.attempts else self.start_timeout - self.waited_before
 
     def leaves_no_retry(self, fault: Fault) -> bool:

@@ -71,8 +71,11 @@ class Folder:
         self._offset += size
         self._segment = None
 
+    def note_alive(self, now: float) -> None:
+        self._write(stored.ALIVE, b"%d" % now)
+
     def close(self) -> None:
-        self._write(stored.CLOSED, b"")
+        self._write(stored.CLOSED, b"%d" % self._offset)
 
 
 def recall(root: str, run: str, instance: str) -> Journal | None:

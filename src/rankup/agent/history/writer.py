@@ -22,16 +22,18 @@ SLOW_SECONDS = 30
 SEEN_SECONDS = 60  # between notes that an attempt still runs
 CLOSING_SECONDS = 10
 
-_SECRET_NAME = re.compile(r"(?:^|_)(?:TOKEN|SECRET|PASSWORD|PASSWD|KEY)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"(?i)(?:TOKEN|SECRET|PASS(?:WORD|WD|PHRASE)?|CREDENTIALS?|KEY|KEY_ID|_PWD|_PAT|_AUTH)$")
+_URL_PASSWORD = re.compile(r"://[^/@:\s]{0,200}:([^/@\s]{1,500})@")
 _SHORTEST_SECRET = 6  # masking a shorter value would garble numbers and common words
 
 
 def secret_values(settings: Settings, variables: Mapping[str, str]) -> list[bytes]:
     """Each line of each secret variable, the longest first."""
-    names = set(settings.secrets)
+    texts = [variables.get(name, "") for name in settings.secrets]
     if settings.guess_secrets:
-        names.update(filter(_SECRET_NAME.search, variables))
-    lines = {line.strip() for name in names for line in variables.get(name, "").splitlines()}
+        texts += [text for name, text in variables.items() if _SECRET_NAME.search(name) and not text.startswith("/")]
+        texts += [password for text in variables.values() for password in _URL_PASSWORD.findall(text)]
+    lines = {line.strip() for text in texts for line in text.splitlines()}
     values = (line.encode(errors="surrogateescape") for line in lines if len(line) >= _SHORTEST_SECRET)
     return sorted(values, key=len, reverse=True)
 
@@ -50,6 +52,7 @@ class Writer:
         self._folder: Folder | None = None
         self._journal: Journal | None = None
         self._stored: tuple[Journal | None, float] = (None, 0)
+        self._noted_alive = time.time()
         self._busy_since: float | None = None
         self._error = ""
         self._is_closing = False
@@ -107,6 +110,7 @@ class Writer:
         try:
             self._write_journal(folder)
             self._write_lines(folder)
+            self._note_alive(folder)
             if is_last:
                 folder.close()
         except OSError as error:
@@ -114,6 +118,13 @@ class Writer:
         else:
             self._error = ""
         self._busy_since = None
+
+    def _note_alive(self, folder: Folder) -> None:
+        """A long `setup`, or a wait for a node, writes nothing else that tells it from a run that has died."""
+        now = time.time()
+        if self._node < stored.WHOLE_JOURNALS and now - self._noted_alive > SEEN_SECONDS:
+            folder.note_alive(now)
+            self._noted_alive = now
 
     def _write_journal(self, folder: Folder) -> None:
         journal, now = self._journal, time.time()

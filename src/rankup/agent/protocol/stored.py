@@ -3,7 +3,8 @@
     ID/INSTANCE/node-3-WRITER/about.json           an `About`
                               journal-000007.json  a `Journal`; the highest number that is whole counts
                               log-000004194304.txt lines under their times, named by where in the log they start
-                              closed               made last, so its absence shows a log that was cut off
+                              alive                when it last ran, from nodes 0 to 2
+                              closed               the log's length. It is made last, so a log without it was cut off
 
 Each agent writes to a folder of its own. No file is shared, locked, renamed or changed in the middle, which suits
 NFS, Lustre and bucket mounts alike.
@@ -21,6 +22,7 @@ from rankup.agent.protocol.events import LAUNCHER
 VERSION = 1
 ROOT = ".rankup/history"  # on the volume
 ABOUT = "about.json"
+ALIVE = "alive"
 CLOSED = "closed"
 WHOLE_JOURNALS = 3  # the nodes below this index store every node's seats, and the others only their own
 

@@ -77,9 +77,14 @@ class KubernetesBackend(Backend):
             return KubernetesRun(client, found.id, found.record)
 
     def save_from(self, volume: str, run_id: str, image: str | None, folder: Path) -> None:
-        """Fill an empty folder with a run's history on a volume, whether or not the run still exists."""
         with self._connected(self.namespace) as client:
             history.save_removed(client, run_id, volume, image, folder)
+
+    def erase_from(self, volume: str, run_id: str, image: str | None) -> None:
+        with self._connected(self.namespace) as client:
+            if any(found.id == run_id for found in observe.snapshots(client)):
+                raise InputError(f"the run {run_id} still exists", f"`rankup rm {run_id} --history` removes both")
+            history.erase_removed(client, run_id, volume, image)
 
     @contextlib.contextmanager
     def _connected(self, namespace: str | None, stays_open: bool = False) -> Iterator[Client]:

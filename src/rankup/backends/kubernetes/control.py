@@ -36,6 +36,10 @@ _ANSWER_SECONDS = 10
 _SLACK_SECONDS = 30
 
 
+class NodesDown(ClusterError):
+    """Pods that were told to end have not, and nothing more can be done about them from here."""
+
+
 def mark_ended(client: Client, found: Snapshot, outcome: Status) -> None:
     """Record why the pods are about to die, so that no one takes it for a failure of theirs."""
     if found.anchor and not found.ended:
@@ -57,15 +61,16 @@ def release(client: Client, tracker: Tracker) -> None:
     with_logs = {pod.uid for pod in placed if pod.node_status.started}
 
     def logs_are_safe(now: Snapshot) -> bool:
-        return not any(pod.uid in with_logs and pod.is_live for pod in now.gang)
+        return not any(pod.uid in with_logs and pod.is_live and not pod.unreachable_since for pod in now.gang)
 
     _await(tracker, logs_are_safe, patience)
     if asked and found.workload:
         # Its controller is about to close it, and some would delete even ended pods on a suspension.
         _await(tracker, lambda _: tracker.current(fresh=True).outcome is not None, _ANSWER_SECONDS)
     _close(client, tracker.current(fresh=True))
-    if not _await(tracker, lambda now: not any(pod.holds_host for pod in now.gang), _SLACK_SECONDS):
-        raise ClusterError(
+    _await(tracker, lambda now: all(pod.unreachable_since for pod in now.gang if pod.holds_host), _SLACK_SECONDS)
+    if any(pod.holds_host for pod in tracker.current().gang):
+        raise NodesDown(
             f"some pods of {found.id} have been told to end, but have not yet",
             "their nodes may be down; Kubernetes ends them when the nodes return or are removed",
         )

@@ -13,7 +13,7 @@ from pathlib import Path
 from rankup.agent.journal import Seat
 from rankup.agent.protocol import stored
 from rankup.backends.kube import CLAIMS, Client
-from rankup.backends.kubernetes import errand, files, state
+from rankup.backends.kubernetes import absence, errand, files, keys, state
 from rankup.backends.kubernetes.files import Helper
 from rankup.backends.kubernetes.logs import read_logs
 from rankup.backends.kubernetes.snapshot import Snapshot
@@ -21,6 +21,7 @@ from rankup.backends.saved import layout, writing
 from rankup.base.errors import ClusterError, InputError
 from rankup.base.formats import archive
 from rankup.base.formats.duration import seconds_since
+from rankup.base.secrets import Masker
 from rankup.kinds import spelling
 from rankup.plan import resources
 from rankup.plan.model import Mount
@@ -34,10 +35,11 @@ _MOUNT = "/volume"
 _CLOCK_SLACK = 60  # seconds by which a node's clock may be behind the API server's
 # A job that mounts a sub-path of its volume has its history below that.
 _FIND = 'for folder in "$1/$2" "$1"/*/"$2" "$1"/*/*/"$2"; do [ ! -d "$folder" ] || exec printf %s "$folder"; done'
+_ERASE_INSTANCE = 'rm -rf "$1/${2:?}" && { rmdir "$1" 2>/dev/null || true; }'
 
 
 def save(client: Client, found: Snapshot, folder: Path) -> None:
-    """Fill an empty folder. A pod's own log stands in wherever the volume lacks it, or lacks part of it."""
+    """Fill an empty folder. A pod's own log stands in wherever the volume lacks it, or lacks its end."""
     status, failure = state.status(found), None
     if found.record.history:
         try:
@@ -70,18 +72,28 @@ def save_removed(client: Client, run_id: str, volume: str, image: str | None, fo
             raise InputError(f"{volume} holds no history of {run_id}", hint)
 
 
-def erase(client: Client, found: Snapshot) -> None:
-    """Once the run's pods have gone, since they write to the last."""
+def erase(client: Client, found: Snapshot, instance: str) -> None:
+    """Once the run's pods have gone, since they write to the last. Other runs that had this id keep theirs."""
     try:
         with _helper(client, found, writing=True) as (helper, path):
-            code, complaints = helper.run('rm -rf "$1"', path, stdout=len) if path else (0, "")
+            code, complaints = helper.run(_ERASE_INSTANCE, path, instance, stdout=len) if path else (0, "")
     except ClusterError as error:
         code, complaints = 1, error.message
     if code:
         raise ClusterError(
             f"the run is removed, but not its history on {found.record.history_volume}: {complaints}",
-            f"delete the folder {stored.ROOT}/{found.id} there yourself",
+            f"delete the folder {stored.ROOT}/{found.id}/{instance} there yourself",
         )
+
+
+def erase_removed(client: Client, run_id: str, volume: str, image: str | None) -> None:
+    """Delete the history of every run that has had this id."""
+    with _on_volume(client, run_id, volume, image, writing=True) as (helper, path):
+        if not path:
+            raise InputError(f"{volume} holds no history of {run_id}", "check the id")
+        code, complaints = helper.run('rm -rf "$1"', path, stdout=len)
+    if code:
+        raise ClusterError(f"the history of {run_id} cannot be deleted: {complaints}", "delete it on the volume itself")
 
 
 @contextlib.contextmanager
@@ -147,24 +159,23 @@ def _own_instance(found: Snapshot, folder: Path) -> Path:
 def _add_pods(client: Client, found: Snapshot, instance: Path) -> None:
     written = layout.Instance(instance).writers if instance.exists() else []
     writers = {writer.about.seat.pod: writer for writer in written}
-    journal = found.journal
+    journal, silent = found.journal, absence.silent_nodes(found)
+    masker = Masker(keys.values_given_to(client, found))
     for pod in found.gang:
         writer = writers.get(pod.name)
-        if not pod.main.started or pod.unreachable_since or (writer and not _is_damaged(writer, pod, found)):
+        is_silent = pod.unreachable_since or (pod.is_running and pod.index in silent)
+        if not pod.main.started or is_silent or (writer and not _is_cut_off(writer, pod, found)):
             continue
-        lines = list(read_logs(client, [pod]))  # the kubelet keeps about 10 MiB
-        if writer and any(line.is_gap for line in lines):
+        lines = [line.masked(masker) for line in read_logs(client, [pod])]  # the kubelet keeps about 10 MiB
+        if writer:
+            writing.complete_writer(writer, lines, has_ended=not pod.is_running)
             continue
         seat, started = Seat(pod.index, pod.name, pod.host), time.time() - seconds_since(pod.main.started)
         about = stored.About(stored.VERSION, found.id, seat, found.size, started, found.record.dumps())
-        own_journal = stored.read_journal(str(writer.path)) if writer else None
-        writing.add_writer(instance, about, lines, journal or own_journal)
+        writing.add_writer(instance, about, lines, journal)
         journal = None  # one whole copy is enough
-        if writer:
-            shutil.rmtree(writer.path)
 
 
-def _is_damaged(writer: layout.Writer, pod: Pod, found: Snapshot) -> bool:
+def _is_cut_off(writer: layout.Writer, pod: Pod, found: Snapshot) -> bool:
     had_trouble = bool(found.journal and found.journal.gaps)
-    is_cut_off = not writer.is_closed and (had_trouble or not pod.is_running)
-    return is_cut_off or any(segment.follows_hole for segment in writer.segments())
+    return not writer.is_closed and (had_trouble or not pod.is_running)

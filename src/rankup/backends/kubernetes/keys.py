@@ -1,10 +1,13 @@
 """The Secrets that `run` makes and `render` leaves out: the keys, and secret-looking variables."""
 
 import base64
+import contextlib
 import os
 
 from rankup import kinds
-from rankup.backends.kube import Object
+from rankup.backends.kube import SECRETS, Client, Object
+from rankup.backends.kubernetes.snapshot import Snapshot
+from rankup.base.errors import ClusterError
 from rankup.plan.model import Plan
 
 
@@ -44,3 +47,14 @@ def _key_pair() -> dict[str, bytes]:
         "id": key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()),
         "id.pub": key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH) + b"\n",
     }
+
+
+def values_given_to(client: Client, found: Snapshot) -> list[str]:
+    """What the run's pods have from Secrets as variables, as far as the caller may read it. It is for masking."""
+    values = []
+    for name, keys in found.gang[0].spec.secret_variables.items() if found.gang else ():
+        with contextlib.suppress(ClusterError):
+            data = (client.find(SECRETS, name) or {}).get("data") or {}
+            texts = {key: base64.b64decode(value).decode(errors="replace") for key, value in data.items()}
+            values += [text for key, text in texts.items() if (keys is None or key in keys) and len(text) >= 6]
+    return values

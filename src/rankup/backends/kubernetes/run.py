@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from rankup.agent.journal import Journal
 from rankup.backends.kube import Client, Forbidden
-from rankup.backends.kubernetes import absence, asking, control, evidence, files, gaps, history, observe, state
+from rankup.backends.kubernetes import absence, asking, control, evidence, files, gaps, history, keys, observe, state
 from rankup.backends.kubernetes.logs import LogFollower, read_logs
 from rankup.backends.kubernetes.snapshot import Snapshot
 from rankup.base.errors import ClusterError, InputError, Problem
@@ -46,6 +46,7 @@ class KubernetesRun(Run):
         self._tracker = observe.Tracker(client, run_id, record)
         self._listener = asking.Listener(client)
         self._looking = threading.Lock()  # so that no thread opens the watch again once the end has closed it
+        self._last_seen: Snapshot | None = None
         self._outcome: Status | None = None
         self._settles = math.inf
         self._fewest_unsettled = math.inf
@@ -56,7 +57,8 @@ class KubernetesRun(Run):
 
     def snapshot(self) -> Snapshot:
         """The run's objects as they are now."""
-        return observe.snapshot(self.client, self.id, self.record)
+        self._last_seen = observe.snapshot(self.client, self.id, self.record)
+        return self._last_seen
 
     def status(self) -> Status:
         return asking.status(self.client, self.snapshot())
@@ -114,16 +116,22 @@ class KubernetesRun(Run):
     def remove(self, history: bool = False) -> list[str]:
         with contextlib.closing(self._tracker):
             found = self._tracker.current(fresh=True)
+            if history:
+                found = asking.with_journal(self.client, found)
             control.remove_and_wait(self.client, self._tracker)
         return [*self._leave_history(found, erase=history), *_helm_notes(found)]
 
     def _leave_history(self, found: Snapshot, erase: bool) -> list[str]:
         volume = self.record.history_volume
-        if volume and erase:
-            history.erase(self.client, found)
-        if volume and not erase:
-            return [f"its history stays on {volume}: `rankup save {self.id} --from {volume} -o FOLDER` fetches it"]
-        return []
+        if not volume:
+            return []
+        if erase and found.journal:
+            history.erase(self.client, found, found.journal.instance)
+            return []
+        where = f"{self.id} --from {volume}"
+        if erase:
+            return [f"no pod was left to say which history is this run's; `rankup rm {where} --history` deletes all"]
+        return [f"its history stays on {volume}: `rankup save {where} -o FOLDER` fetches it"]
 
     def save(self, folder: Path) -> None:
         history.save(self.client, asking.with_journal(self.client, self.snapshot()), folder)
@@ -150,6 +158,9 @@ class KubernetesRun(Run):
 
     def last_output(self, facts: Facts) -> object:
         return evidence.last_lines(self.client, facts)
+
+    def secret_values(self) -> list[str]:
+        return keys.values_given_to(self.client, self._last_seen or self.snapshot())
 
     def on_notice(self, tell: Callable[[str], None]) -> None:
         self.client.session.on_notice = tell
@@ -210,7 +221,7 @@ class KubernetesRun(Run):
     def _finish(self, found: Snapshot, status: Status) -> None:
         nodes_left = any(node.phase not in ("failed", "succeeded") for node in status.nodes)
         if status.state == "failed" and nodes_left and not found.ended:
-            with contextlib.suppress(Forbidden):  # a user who may only look
+            with contextlib.suppress(Forbidden, control.NodesDown):  # the former, for a user who may only look
                 control.mark_ended(self.client, found, status)
                 control.release(self.client, self._tracker)
         with self._looking:
@@ -223,7 +234,7 @@ class KubernetesRun(Run):
             while not follower.done:
                 if time.monotonic() >= next_look:
                     found, status = self._look()
-                    follower.track(_on(node, found))
+                    follower.track(pod for pod in _on(node, found) if not (status.done and pod.unreachable_since))
                     next_look = time.monotonic() + 0.1 + len(found.pods) / 2000
                     if self._is_over(status):
                         follower.finish()

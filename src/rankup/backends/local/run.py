@@ -26,8 +26,10 @@ from rankup.backends.saved import SavedRun
 from rankup.backends.saved.layout import Instance
 from rankup.base.errors import InputError, Problem
 from rankup.base.formats.names import new_id
+from rankup.base.secrets import is_plain_secret
 from rankup.plan import Plan, build
 from rankup.plan.history import History
+from rankup.plan.sources import SecretKey
 from rankup.runs import LogLine, NodeStatus, Run, State, Status, account, parse_line
 from rankup.runs.run import parse_stacks
 from rankup.spec.model import Job
@@ -63,6 +65,7 @@ class LocalRun(Run):
             *fitted.notes,
             *(warning for warning in plan.warnings if warning.path != ("results",)),
         )
+        self._secrets = _secret_values(plan)
         self._created = _now()
         self._ended: dict[int, str] = {}
         self._killed: Fault | None = None  # an agent's death, of which the others may know nothing
@@ -177,6 +180,9 @@ class LocalRun(Run):
         answer = subprocess.run(["sh", self._root / "node.sh", "stacks"], env=env, capture_output=True).stdout
         return parse_stacks(answer or b"{}")
 
+    def secret_values(self) -> list[str]:
+        return self._secrets
+
     def save(self, folder: Path) -> None:
         if self.record.history:
             SavedRun(Path(self.record.history, self.id)).save(folder)
@@ -187,9 +193,19 @@ class LocalRun(Run):
         """It is stopped first."""
         self.stop()
         self.wait()
-        if history and self.record.history:
-            shutil.rmtree(Path(self.record.history, self.id), ignore_errors=True)
+        if history and self.record.history and self._last_journal:
+            folder = Path(self.record.history, self.id)
+            shutil.rmtree(folder / self._last_journal.instance, ignore_errors=True)
+            with contextlib.suppress(OSError):  # an earlier run with this id keeps its own
+                folder.rmdir()
         return []
+
+
+def _secret_values(plan: Plan) -> list[str]:
+    """Here the job's Secrets are the caller's own variables."""
+    named = (entry.name for entry in plan.env if isinstance(entry.value_from, SecretKey))
+    guessed = (name for name, value in os.environ.items() if is_plain_secret(name, value))
+    return [*plan.private.values(), *(os.environ.get(name, "") for name in (*named, *guessed))]
 
 
 def _leaves_open(journal: Journal) -> bool:

@@ -13,6 +13,7 @@ from pathlib import Path
 from rankup.agent.journal import Journal
 from rankup.agent.protocol import codec, stored
 from rankup.base.errors import InputError
+from rankup.base.formats import files
 from rankup.runs import Record, Status, account
 
 STATUS = "status.json"  # beside an instance's writers: what a client knew of the run when it saved it
@@ -29,9 +30,13 @@ class Segment:
     path: Path
     size: int
     follows_hole: bool
+    is_converted: bool = False  # an editor, or git, has changed its encoding or its line ends
 
     def blocks(self) -> Iterator[bytes]:
         """The file is open only while a block is read, so no limit on open files is met."""
+        if self.is_converted:
+            yield _as_written(self.path)
+            return
         for offset in range(0, self.size, _BLOCK):
             try:
                 with self.path.open("rb") as stream:
@@ -58,16 +63,66 @@ class Writer:
         seat = self.about.seat
         return f"pod {seat.pod}" if seat.pod else f"node {seat.node}"
 
+    @property
+    def lacks_lines(self) -> bool:
+        """Whether there is a hole in its log, or the log is shorter than it was when it was closed."""
+        return self.is_cut_short or any(segment.follows_hole for segment in self.segments())
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self._layout()[1] < (self._number(stored.CLOSED) or 0)
+
+    @property
+    def last_alive(self) -> float:
+        return self._number(stored.ALIVE) or self.about.started
+
     def segments(self) -> list[Segment]:
+        return self._layout()[0]
+
+    def append(self, lines: bytes) -> None:
+        """Add to a copy of the log what its pod wrote afterwards."""
+        end = max(self._layout()[1], self._number(stored.CLOSED) or 0)
+        (self.path / stored.log_name(end)).write_bytes(lines)
+
+    def close(self) -> None:
+        (self.path / stored.CLOSED).write_text(str(self._layout()[1]))
+
+    def _number(self, name: str) -> int | None:
+        try:
+            return int(files.decode((self.path / name).read_bytes(), name).text)
+        except (OSError, ValueError, InputError):
+            return None
+
+    def _layout(self) -> tuple[list[Segment], int]:
+        """The log's files, and the place in it that they reach."""
         found = sorted((int(name[1]), path) for path in self.path.iterdir() if (name := _LOG.fullmatch(path.name)))
+        ends = [*(offset for offset, _ in found[1:]), self._number(stored.CLOSED)]
         segments, reached = [], 0
-        for place, (offset, path) in enumerate(found):
+        for (offset, path), end in zip(found, ends, strict=False):
             size = path.stat().st_size
-            if place + 1 < len(found):
-                size = min(size, found[place + 1][0] - offset)
-            segments.append(Segment(path, size, follows_hole=offset > reached))
+            is_converted = end != offset + size and _was_converted(path)
+            if is_converted:
+                size = len(_as_written(path))
+            elif end is not None and path != found[-1][1]:
+                size = min(size, end - offset)
+            segments.append(Segment(path, size, offset > reached, is_converted))
             reached = offset + size
-        return segments
+        return segments, reached
+
+
+def _was_converted(path: Path) -> bool:
+    try:
+        with path.open("rb") as stream:
+            head = stream.read(_BLOCK)
+    except OSError as error:
+        raise _unreadable(path, error) from None
+    return files.sniff(head) != ("utf-8", b"") or 0 < head.count(b"\r\n") == head.count(b"\n")
+
+
+def _as_written(path: Path) -> bytes:
+    data = path.read_bytes()
+    encoding, mark = files.sniff(data)
+    return data[len(mark) :].decode(encoding, "replace").replace("\r\n", "\n").encode()
 
 
 class Instance:
@@ -112,7 +167,8 @@ class Instance:
 
     @cached_property
     def journal(self) -> Journal | None:
-        return account.merge(stored.read_journal(str(writer.path)) for writer in self.writers)
+        lead_first = sorted(self.writers, key=lambda writer: writer.about.seat.node)
+        return account.merge(stored.read_journal(str(writer.path)) for writer in lead_first)
 
     @cached_property
     def noted(self) -> Status | None:
@@ -141,6 +197,11 @@ def is_history(path: str | os.PathLike[str]) -> bool:
     if not os.path.isdir(folder):
         return False
     return any(any(folder.glob(f"{above}node-*-*/{stored.ABOUT}")) for above in ("", "*/"))
+
+
+def history_inside(folder: Path) -> Path | None:
+    """A history one level down, as unpacking an archive leaves it."""
+    return next(filter(is_history, _folders(folder)), None)
 
 
 def _folders(path: Path) -> list[Path]:

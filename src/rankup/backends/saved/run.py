@@ -14,9 +14,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rankup.agent.journal import Journal
+from rankup.agent.protocol.events import Reason
 from rankup.backends.saved import layout
 from rankup.backends.saved.layout import Instance, Segment, Writer
 from rankup.base.errors import InputError
+from rankup.base.formats.names import plural
 from rankup.runs import LogLine, NodeStatus, Run, Status, account, parse_line
 from rankup.runs.backend import Backend
 from rankup.runs.facts import Facts
@@ -26,9 +28,10 @@ from rankup.runs.run import Log, node_name
 if TYPE_CHECKING:
     from rankup.spec.model import Job
 
-_ALIVE_SECONDS = 150  # a live attempt is noted in the history every minute
+_ALIVE_SECONDS = 150  # a live agent leaves a note in the history every minute
+_NO_VERDICT = "its history ends with no verdict: it was removed or suspended, lost all its nodes, or went on"
 _LONGEST_LINE = 32 << 20
-_STAMP = re.compile(r"[0-9]{4}-[01][0-9]-[0-3][0-9]T[0-9:.]{8,18}Z")
+_STAMP = re.compile(r"[0-9]{4}-[01][0-9]-[0-3][0-9]T[0-2][0-9](?::[0-5][0-9]){2}(?:\.[0-9]{1,9})?Z")
 
 
 class SavedBackend(Backend):
@@ -52,7 +55,9 @@ class SavedRun(Run):
     def __init__(self, folder: Path) -> None:
         found = layout.instances(folder)
         if not found:
-            raise InputError("it holds no readable history", "`rankup save RUN -o FOLDER` writes one", file=str(folder))
+            inner = layout.history_inside(folder)
+            hint = f"did you mean {inner}?" if inner else "`rankup save RUN -o FOLDER` writes one"
+            raise InputError("it holds no readable history", hint, file=str(folder))
         self.folder, self.place = folder, f"saved in {folder}"
         self.id, self.record, self.started = found[-1].run_id, found[-1].record, found[-1].started
         self._path, self._earlier = found[-1].path, [instance.path for instance in found[:-1]]
@@ -67,7 +72,7 @@ class SavedRun(Run):
         instance = Instance(self._path)
         journal, noted = instance.journal, instance.noted
         if noted and (noted.done or not (journal and journal.verdict)):
-            status = _as_noted(noted)
+            status = _as_noted(noted, self.folder)
         else:
             status = _from_journal(instance)
         if journal and journal.attempts:
@@ -86,7 +91,8 @@ class SavedRun(Run):
         instance = Instance(self._path)
         writers = [writer for writer in instance.writers if node in (None, writer.about.seat.node)]
         is_over = self.status().done
-        lines = heapq.merge(*(_lines(writer, is_over) for writer in writers), key=lambda line: line.time)
+        logs = [_lines(writer, is_over) for writer in writers]
+        lines = heapq.merge(map(gap_line, _absent_logs(instance, node)), *logs, key=lambda line: line.time)
         if rank is None or not self.record.supervised:
             return lines
         return (line for line in lines if line.rank == rank or line.is_gap)
@@ -94,6 +100,13 @@ class SavedRun(Run):
     def facts(self) -> Facts:
         facts = super().facts()
         facts.has_stacks = False
+        journal = facts.journal
+        if facts.state == "stopped" and facts.message == _NO_VERDICT:
+            facts.state = None  # only the logs can tell
+            facts.notes.append(f"{_NO_VERDICT.capitalize()}.")
+        fault = journal.last.fault if journal and journal.last and not journal.verdict else None
+        if fault and fault.took_a_node and fault.reason == Reason.FROZEN and fault.at is not None:
+            facts.silent_nodes = (fault.at,)
         return facts
 
     def evidence(self, facts: Facts) -> Iterator[Log]:
@@ -112,7 +125,8 @@ class SavedRun(Run):
         shutil.copytree(self._path, folder / self._path.name)
 
     def remove(self, history: bool = False) -> list[str]:
-        """The history is all there is, so it always goes."""
+        if not history:
+            return [f"its history stays in {self.folder}"]
         if not self.status().done:
             raise InputError(f"{self.id} is still running", "stop it first, where it was started")
         for path in (*self._earlier, self._path):
@@ -122,10 +136,11 @@ class SavedRun(Run):
         return []
 
 
-def _as_noted(noted: Status) -> Status:
+def _as_noted(noted: Status, folder: Path) -> Status:
     if noted.done:
         return noted
-    return replace(noted, gaps=(*noted.gaps, "the run had not ended when it was saved, and this is how it stood then"))
+    gap = f"this is the folder {folder}, and not the run itself: it shows how the run stood when it was saved"
+    return replace(noted, gaps=(gap, *noted.gaps))
 
 
 def _from_journal(instance: Instance) -> Status:
@@ -139,8 +154,7 @@ def _from_journal(instance: Instance) -> Status:
         last = _last_sign_of_life(instance)
         is_closed = all(writer.is_closed for writer in newest.values())
         if is_closed or time.time() - last > _ALIVE_SECONDS:
-            message = "its history ends with no verdict: it was removed or suspended, lost all its nodes, or went on"
-            status = replace(status, state="stopped", message=message, finished=account.timestamp(last))
+            status = replace(status, state="stopped", message=_NO_VERDICT, finished=account.timestamp(last))
         elif not (journal and journal.running):
             status = replace(status, state="pending")
     indexes = sorted({*range(record.nodes), *newest})
@@ -159,33 +173,43 @@ def _node(index: int, writer: Writer | None, status: Status) -> NodeStatus:
 
 def _last_sign_of_life(instance: Instance) -> float:
     """From what the files say, because copying changes their own times."""
-    times = [writer.about.started for writer in instance.writers]
+    times = [writer.last_alive for writer in instance.writers]
     if instance.journal and (last := instance.journal.last):
         times.append(last.ended or last.seen or last.started)
-    for writer in instance.writers[-1:]:
-        for segment in writer.segments()[-1:]:
-            times += [datetime.fromisoformat(stamp).timestamp() for stamp in _last_stamps(segment)]
+    if stamp := last_line(instance.writers[-1]).time:
+        times.append(datetime.fromisoformat(stamp).timestamp())
     return max(times)
 
 
-def _last_stamps(segment: Segment) -> list[str]:
-    stamps = [stamp for raw in _raw_lines(segment) if (stamp := _split(raw)[0])]
-    return stamps[-1:]
+def last_line(writer: Writer) -> LogLine:
+    """The last that has a time; an empty one if there is none."""
+    stamp, text = "", ""
+    for segment in writer.segments()[-1:]:
+        for raw in _raw_lines(segment):
+            if (parts := _split(raw))[0]:
+                stamp, text = parts
+    return parse_line(text, time=stamp)
 
 
 def _missing_lines(instance: Instance, status: Status) -> Iterator[str]:
     if instance.damaged:
-        yield f"{len(instance.damaged)} folders are damaged and were not read, such as {instance.damaged[0]}"
-    holed = [writer for writer in instance.writers if any(segment.follows_hole for segment in writer.segments())]
+        yield f"{plural(len(instance.damaged), 'damaged folder')} could not be read, such as {instance.damaged[0]}"
+    holed = [writer for writer in instance.writers if writer.lacks_lines]
     if holed:
         yield f"lines are missing from the log of {_name(holed)}"
     if cut := [writer for writer in instance.writers if status.done and not writer.is_closed]:
         yield f"the last lines may be missing from the log of {_name(cut)}"
+    yield from _absent_logs(instance)
+
+
+def _absent_logs(instance: Instance, node: int | None = None) -> Iterator[str]:
     journal = instance.journal
     written = {(writer.about.seat.node, writer.about.seat.pod) for writer in instance.writers}
     seats = [seat for attempt in journal.attempts for seat in attempt.seats] if journal else []
-    if absent := [seat for seat in seats if (seat.node, seat.pod) not in written]:
-        yield f"there is no log of {len(absent)} of the run's pods, such as {absent[0].pod or absent[0].node}"
+    absent = [seat for seat in seats if (seat.node, seat.pod) not in written and node in (None, seat.node)]
+    if absent:
+        first = absent[0].pod or f"node {absent[0].node}"
+        yield f"there is no log of {len(absent)} of the run's pods, such as {first}"
 
 
 def _name(writers: list[Writer]) -> str:
@@ -201,7 +225,9 @@ def _lines(writer: Writer, is_over: bool) -> Iterator[LogLine]:
             own_stamp, text = _split(raw)
             stamp = own_stamp or stamp
             yield parse_line(text, node, pod, stamp)
-    if is_over and not writer.is_closed:
+    if writer.is_cut_short:
+        yield gap_line(f"lines are missing here from the log of {writer.title}", node, pod, stamp)
+    elif is_over and not writer.is_closed:
         yield gap_line(f"the last lines may be missing from the log of {writer.title}", node, pod, stamp)
 
 

@@ -55,6 +55,16 @@ class PodSpec:
                 return str(entry.get("value", ""))
         return ""
 
+    @property
+    def secret_variables(self) -> dict[str, set[str] | None]:
+        """The Secrets that the main container has as variables, with the keys; None where it has them all."""
+        chosen: dict[str, set[str]] = defaultdict(set)
+        for entry in self.main.get("env") or []:
+            if source := dig(entry, "valueFrom", "secretKeyRef"):
+                chosen[source["name"]].add(source["key"])
+        whole = (dig(source, "secretRef", "name") for source in self.main.get("envFrom") or [])
+        return {**chosen, **dict.fromkeys(filter(None, whole))}
+
     @cached_property
     def requests(self) -> dict[str, Fraction]:
         """What the scheduler sets aside: the sum of its containers and sidecars, or its largest init step."""

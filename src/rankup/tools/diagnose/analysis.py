@@ -38,7 +38,7 @@ def diagnose(findings: Findings, facts: Facts) -> Diagnosis:
     elif state == "failed":
         found = _dead(findings, facts, fault)
     elif facts.silent_nodes and state == "pending":
-        found = _lacks_nodes(facts)
+        found = _lacks_nodes(findings, facts)
     else:
         found = _alive(findings, facts, state)
         if fault and fault.reason != "stopped":
@@ -57,21 +57,22 @@ def _state_in_logs(findings: Findings, fault: Fault | None) -> str | None:
     return "failed" if fault else None
 
 
-def _lacks_nodes(facts: Facts) -> Diagnosis:
+def _lacks_nodes(findings: Findings, facts: Facts) -> Diagnosis:
     """Pods that the cluster shows as running have stopped answering."""
-    pods = [pod for pod in facts.pods if pod.is_running and pod.index in facts.silent_nodes]
+    pods = [pod.name for pod in facts.pods if pod.is_running and pod.index in facts.silent_nodes]
+    pods = pods or [faults.pod_of(node, findings, facts) for node in facts.silent_nodes]  # a saved run has no objects
     cause = causes()["node-lost"]
     evidence = [quote("status", None, facts.message)]
     evidence += [hit.quote() for hit in cluster.hits(facts) if hit.signature.cause == cause.id][:2]
     return Diagnosis(
         cause.summary,
         cause.id,
-        pod=pods[0].name,
+        pod=pods[0],
         evidence=tuple(evidence),
         fix="If the machine is dead, have its Node deleted, so that its pod is replaced on another. "
         "Have it looked at before it is used again.",
         retry=cause.retry,
-        exclude_nodes=tuple(pod.host for pod in pods),
+        exclude_nodes=tuple(facts.hosts[pod] for pod in pods if pod in facts.hosts),
     )
 
 

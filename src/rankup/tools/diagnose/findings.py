@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from rankup.base.formats.terminal import safe
-from rankup.base.secrets import mask
+from rankup.base.secrets import Masker, mask
 from rankup.runs import Event
 from rankup.tools.diagnose.model import Evidence
 from rankup.tools.diagnose.signatures import Signature, causes
@@ -95,6 +95,11 @@ class Findings:
     hits: list[Hit] = field(default_factory=list)
     events: list[Told] = field(default_factory=list)
     lengths: dict[str, int] = field(default_factory=dict)  # each source's number of lines
+
+    def hide(self, masker: Masker) -> None:
+        """Take the run's own secrets out of every line that may be quoted."""
+        for hit in self.hits:
+            hit.text, hit.before = masker.known_only(hit.text), tuple(map(masker.known_only, hit.before))
 
     def named(self, *names: str) -> list[Hit]:
         """The hits of these symptoms, facts or causes."""
