@@ -1,4 +1,4 @@
-"""The demo's steps per second under rankup, with the supervisor and the log follower on, beside bare torchrun.
+"""The demo's steps per second under rankup, with the agent, the history and the log follower on, beside bare torchrun.
 
 A shared machine's speed drifts by more than the difference sought. So both runs live at once and take turns: one
 has the machine for half a second while every process of the other is stopped.
