@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 
-NAMES = ("startup", "size", "lint", "why", "submit", "training", "logs", "healing")
+NAMES = ("startup", "size", "lint", "why", "submit", "training", "logs", "healing", "restart", "verdicts", "goodput")
 
 
 def figure(value: object, unit: object) -> str:

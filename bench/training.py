@@ -1,4 +1,5 @@
-"""The demo's steps per second under rankup, with the agent, the history and the log follower on, beside bare torchrun.
+"""The demo's steps per second under rankup, with every monitor, the history and the log follower on, beside
+bare torchrun.
 
 A shared machine's speed drifts by more than the difference sought. So both runs live at once and take turns: one
 has the machine for half a second while every process of the other is stopped.
@@ -22,6 +23,7 @@ from support.examples import EXAMPLES
 TURN_SECONDS = 0.5
 WARM_UP = 20
 BIN = Path(sys.executable).parent
+WATCHED = ("--nodes=1", "--gpus=0", "--procs=2", "--set=stall_timeout=auto", "--set=fail_on_nan=loss")
 
 
 class Training:
@@ -73,7 +75,7 @@ def warmed_up(*launch: object) -> Iterator[Training]:
 def measure() -> list[dict[str, object]]:
     rows = []
     with (
-        warmed_up(BIN / "rankup", "run", "--local", "--gpus=0", "--procs=2", "--") as ours,
+        warmed_up(BIN / "rankup", "run", "--local", "job.yaml", *WATCHED, "--") as ours,
         warmed_up(BIN / "torchrun", "--nproc_per_node=2", "--master_addr=127.0.0.1") as theirs,
     ):
         both = (ours, theirs)

@@ -12,6 +12,7 @@ from rankup.base import moved
 if TYPE_CHECKING:
     from rankup.api.checkup import check_cluster
     from rankup.api.fabric import fabric_test, find_bad_nodes
+    from rankup.api.goodput import goodput
     from rankup.api.history import save
     from rankup.api.importing import import_job
     from rankup.api.jobs import load, render
@@ -27,12 +28,15 @@ if TYPE_CHECKING:
     from rankup.spec.model import Job
     from rankup.tools.diagnose import Diagnosis
     from rankup.tools.fabrictest.saved import fabric_report
+    from rankup.tools.goodput.model import Goodput
     from rankup.tools.results.report import Results
 
 _HOMES = {
     "api.checkup": ("check_cluster",),
     "api.fabric": ("fabric_test", "find_bad_nodes"),
     "tools.fabrictest.saved": ("fabric_report",),
+    "api.goodput": ("goodput",),
+    "tools.goodput.model": ("Goodput",),
     "api.history": ("save",),
     "api.jobs": ("load", "render"),
     "api.importing": ("import_job",),
@@ -54,6 +58,7 @@ __all__ = [
     "ClusterError",
     "Diagnosis",
     "Finding",
+    "Goodput",
     "InputError",
     "Job",
     "LogLine",
@@ -69,6 +74,7 @@ __all__ = [
     "fabric_report",
     "fabric_test",
     "find_bad_nodes",
+    "goodput",
     "html_report",
     "import_job",
     "lint",

@@ -28,6 +28,11 @@ def check_retries_are_counted_once(world):
             assert attempt.used_retry == (attempt.fault.reason != Reason.TERMINATED)
 
 
+def check_only_the_sick_are_benched(world):
+    sick = {pod.name for pod in world.pods if pod.is_sick}
+    assert {seat.pod for pod in world.pods[:8] for seat in pod.journal.benched} <= sick
+
+
 def outcome(world):
     """The verdict that a client reads from the pods that have ended."""
     merged = account.merge(pod.journal for pod in world.pods if pod.exit and not pod.was_preempted)
@@ -56,6 +61,7 @@ def play(seed, nodes):
         world.play()
         check_every_run_ends(world)
         check_retries_are_counted_once(world)
+        check_only_the_sick_are_benched(world)
         check_one_verdict(world)
     except AssertionError as error:
         error.add_note(f"World({seed}, {nodes}): {world.struck}, {world.rules}")
@@ -71,7 +77,8 @@ def test_ten_thousand_orders_of_faults():
         seen[outcome(world)] += 1
         seen["restarted"] += len(world.starts) > 1
         seen["lead replaced"] += sum(pod.node == world.rules.lead for pod in world.pods) > 1
-    wanted = (*FAULTS, "succeeded", "failed", "stopped", "restarted", "lead replaced")
+        seen["benched"] += any(pod.journal.benched for pod in world.pods)
+    wanted = (*FAULTS, "succeeded", "failed", "stopped", "restarted", "lead replaced", "benched")
     assert min(seen[name] for name in wanted) > 100, seen
 
 
@@ -88,6 +95,7 @@ PLANTED = {
     "a new attempt does not wait for a lost node's ranks": (lead.Lead, "_time_to_end_unseen", never_fence),
     "restarts use no retry": (rules.Rules, "after", count_no_retry),
     "the lead keeps a fault to itself": (lead.Lead, "_tell_all", lambda self, message: None),
+    "the lead overlooks a sick node": (lead.Lead, "_ended_by_health", lambda self: None),
     "nothing limits the wait for a node": (rules.Rules, "longest_wait", lambda self, journal: float("inf")),
 }
 

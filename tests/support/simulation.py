@@ -17,9 +17,10 @@ from rankup.agent.gang.rules import Rules
 from rankup.agent.journal import Journal, Seat, fullest
 from rankup.agent.protocol.events import CLOSE_JOB, GAVE_WAY, KILLED, LAUNCHER, REPLACE_ME, Fault, Reason
 from rankup.agent.protocol.messages import Identity
+from rankup.agent.protocol.vitals import Ailment
 
-FAULTS = ("crash", "kill", "power", "evict", "cut", "freeze", "double", "preempt", "stop")
-WEIGHTS = (5, 4, 2, 4, 3, 3, 2, 1, 0.5)
+FAULTS = ("crash", "kill", "power", "evict", "cut", "freeze", "double", "preempt", "stop", "sicken")
+WEIGHTS = (5, 4, 2, 4, 3, 3, 2, 1, 0.5, 2)
 HORIZON = 1000  # seconds, by which every run must have ended
 TRAINING = 3  # seconds that an attempt needs
 FORCED_GRACE = 2  # what the kubelet gives a pod that was deleted by force, once it hears of that
@@ -39,6 +40,8 @@ class Pod:
     was_preempted: bool = False
     was_stopped: bool = False
     was_forced: bool = False
+    is_sick: bool = False
+    passed_check: bool = False  # since its ranks last ran
     attempts: set = field(default_factory=set)  # those that it took part in
     ranks: tuple | None = None  # the gang and the attempt whose ranks run here
     ranks_were_frozen: bool = False
@@ -71,6 +74,7 @@ class World:
             nodes=nodes,
             lead=LAUNCHER if has_launcher else 0,
             retries=chance.choice((0, 1, 2, 4)),
+            checks_health=chance.random() < 0.4,
             start_timeout=16,
             frozen_after=4,
             stop_grace=chance.choice((1, 5)),
@@ -179,7 +183,8 @@ class World:
             return
         self.struck.append((round(self.now, 2), kind, pod.name))
         lasting = chance.choice((0.5, 3, 5, 9, 30))
-        if kind == "crash" and pod.ranks:
+        pod.is_sick |= kind == "sicken"
+        if kind in ("crash", "sicken") and pod.ranks:
             fault = Fault(Reason.EXIT, "a rank exited", node, node, 3)
             self.tell(pod, events.Trouble(fault, pod.ranks[1]))
             self._break_ranks(pod.ranks)
@@ -235,7 +240,14 @@ class World:
 
     # Ranks
 
+    def _examined(self, pod):
+        pod.passed_check = not pod.is_sick
+        self.tell(pod, events.Examined(Ailment("a GPU is broken", is_hardware=True) if pod.is_sick else None))
+
     def _launch(self, pod, order):
+        if self.rules.checks_health and pod.node != LAUNCHER:
+            assert pod.passed_check, f"{pod.name} trains without having passed its health check"
+        pod.passed_check = False
         journal = pod.machine.member.journal
         pod.ranks, pod.ranks_were_frozen = (journal.origin, order.attempt), False
         pod.attempts.add(pod.ranks)
@@ -362,6 +374,9 @@ class World:
                     self._close(pod.link, pod)
                 case actions.DropNode(peer) if peer in pod.peers:
                     self._close(pod.peers[peer], pod)
+                case actions.Examine():
+                    assert pod.ranks is None, "a health check runs beside ranks"
+                    self.after(self.chance.random(), self._examined, pod)
                 case actions.Launch():
                     self._launch(pod, action)
                 case actions.Halt():

@@ -26,6 +26,16 @@ class Seat:
 
 
 @dataclass(frozen=True)
+class Straggler:
+    rank: int
+    node: int
+    slowdown: float  # its own work takes so many times as long as the usual rank's
+
+    def words(self) -> str:
+        return f"rank {self.rank} on node {self.node} is {self.slowdown - 1:.0%} slower than the rest, who wait for it"
+
+
+@dataclass(frozen=True)
 class Attempt:
     number: int
     started: float
@@ -34,6 +44,10 @@ class Attempt:
     fault: Optional[Fault] = None
     used_retry: bool = False
     seen: Optional[float] = None  # when the history last saw it running, in case no node lives to end it
+    held_from: Optional[float] = None  # since when the first of its nodes had been waiting for it
+    training_from: Optional[float] = None  # its first sign of training, if any could be seen
+    training_until: Optional[float] = None  # and its last, once it has ended
+    stragglers: Tuple[Straggler, ...] = ()  # as it last stood
 
     @property
     def seconds(self) -> float:
@@ -82,6 +96,8 @@ class Journal:
     verdict: Optional[Verdict] = None
     gaps: Tuple[str, ...] = ()
     waiting: Optional[Waiting] = None
+    longest_pause: float = 0  # idle seconds, after which training went on
+    benched: Tuple[Seat, ...] = ()  # the nodes that were found unfit
 
     @property
     def last(self) -> Optional[Attempt]:
@@ -120,11 +136,11 @@ class Journal:
         earlier = (attempt for attempt in self.attempts if number is None or attempt.number <= number)
         return {seat.node: seat for attempt in earlier for seat in attempt.seats}
 
-    def begin(self, time: float, seats: Iterable[Seat]) -> "Journal":
+    def begin(self, time: float, seats: Iterable[Seat], held_from: Optional[float] = None) -> "Journal":
         """With a new attempt running on `seats`."""
         before = self.seats()
         changed = tuple(seat for seat in seats if before.get(seat.node) != seat)
-        attempt = Attempt(self.attempt + 1 if self.attempts else 0, time, changed)
+        attempt = Attempt(self.attempt + 1 if self.attempts else 0, time, changed, held_from=held_from)
         return replace(self, origin=self.origin or time, attempts=(*self.attempts, attempt), waiting=None)
 
     def amend_last(self, attempt: Attempt) -> "Journal":
@@ -149,7 +165,8 @@ class Journal:
 
     def _only_seats(self, nodes: Collection[Optional[int]]) -> "Journal":
         attempts = (replace(each, seats=tuple(s for s in each.seats if s.node in nodes)) for each in self.attempts)
-        return replace(self, attempts=tuple(attempts))
+        benched = tuple(seat for seat in self.benched if seat.node in nodes)
+        return replace(self, attempts=tuple(attempts), benched=benched)
 
     def latest(self, count: int) -> "Journal":
         """With only the last `count` attempts."""

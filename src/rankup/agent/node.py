@@ -11,25 +11,24 @@ import sys
 import time
 from typing import Any, Callable
 
+from rankup.agent import gpus, links, notify, processes, stacks
 from rankup.agent import journal as journals
-from rankup.agent import links, processes, stacks
+from rankup.agent.attempts import Attempts
+from rankup.agent.checkup import Checkup
 from rankup.agent.gang import actions, events
 from rankup.agent.gang.machine import Machine
+from rankup.agent.gang.member import DEPUTY
 from rankup.agent.history.keeper import Keeper
 from rankup.agent.links import Link
 from rankup.agent.loop import Loop, spawn
-from rankup.agent.monitors import Monitor, Watch
-from rankup.agent.monitors.fabric import FabricMonitor
-from rankup.agent.monitors.frozen import FrozenMonitor
-from rankup.agent.monitors.stall import StallMonitor
 from rankup.agent.network import Network
 from rankup.agent.output import Output, Pump
 from rankup.agent.place import KEY_VARIABLES, Place
 from rankup.agent.protocol import codec, greeting, local, wire
 from rankup.agent.protocol.events import Fault, LogEvent, Reason, ending, title
 from rankup.agent.protocol.messages import Identity
-from rankup.agent.protocol.settings import DEFAULT_FROZEN_AFTER, FROZEN_AFTER, Settings, parse_frozen_after
-from rankup.agent.ranks import Share, Surroundings
+from rankup.agent.protocol.settings import DEFAULT_FROZEN_AFTER, FROZEN_AFTER, Health, Settings, parse_frozen_after
+from rankup.agent.ranks import Surroundings
 
 TICK_SECONDS = 0.1
 # The kubelet shares 12 KiB of termination messages among a pod's containers, and cuts what is longer.
@@ -49,8 +48,14 @@ class Node:
         self._machine = Machine(identity, self._rules, self._journal, self._now())
         self._network = Network(self._loop, place, settings.port, identity, self._handle, self._say)
         self._setup: tuple[int, Pump] | None = None  # its process group, where sshd lives on, and its output
-        self._share: Share | None = None
-        self._watch: Watch | None = None
+        self._gpu_memory = gpus.Memory()
+        around = Surroundings(
+            place, self._output, self._children, self._report, self._say, self._gpu_memory, settings.warmth
+        )
+        self._attempts = Attempts(around, settings, self._rules.frozen_after, self._loop.post)
+        self._checkup = Checkup(around, settings.health or Health(), self._loop.post)
+        url = os.environ.pop(notify.URL_VARIABLE, "")  # programs print their environment
+        self._notifier = notify.Notifier(url, settings.notify, place.run, self._say) if settings.notify else None
         self._exit: actions.Exit | None = None
 
     def run(self) -> int:
@@ -97,6 +102,8 @@ class Node:
         listener.bind(local.socket_path(folder))
         links.listen(self._loop, listener, self._on_local_connection)
         self._network.open()
+        if self._settings.retries:
+            spawn(self._gpu_memory.note)
         group, pipe = self._children.start("prepare", self._on_setup_exit)
         self._setup = (group, Pump(self._output, pipe))
 
@@ -104,8 +111,7 @@ class Node:
 
     def _handle(self, event: object) -> None:
         """From the loop's thread."""
-        if isinstance(event, events.RanksGone) and self._share:
-            self._share.close()
+        self._attempts.notice(event)
         if self._exit is None:
             self._carry_out(self._machine.handle(event, self._now()))
 
@@ -118,6 +124,7 @@ class Node:
 
     def _tick(self, is_abandoned: bool) -> None:
         self._network.expire()
+        self._checkup.expire()
         if is_abandoned:
             self._handle(events.Abandoned())
         if trouble := self._keeper.trouble():
@@ -148,8 +155,8 @@ class Node:
         elif isinstance(request, local.Stop):
             link.send(local.Granted())
             self._handle(events.StopAsked())
-        elif isinstance(request, local.RankArrived) and self._share:
-            self._share.admit(link, request)
+        elif isinstance(request, local.RankArrived):
+            self._attempts.admit(link, request)
         else:
             link.close()
 
@@ -162,27 +169,20 @@ class Node:
             else:
                 self._network.carry_out(action)
 
+    def _on_examine(self, order: actions.Examine) -> None:
+        self._checkup.begin()
+
     def _on_launch(self, order: actions.Launch) -> None:
-        place, settings = self._place, self._settings
-        around = Surroundings(place, self._output, self._children, self._report, self._say)
-        share = self._share = Share(around, order.attempt)
-        monitors: list[Monitor] = [FrozenMonitor(share, place.node, self._rules.frozen_after)]
-        if settings.stall_timeout:
-            monitors.append(StallMonitor(share))
-        if settings.fast or settings.gpudirect:
-            monitors.append(FabricMonitor(settings, place.node, order.attempt))
-        self._watch = Watch(monitors, self._report, self._say)
-        share.observe = self._watch.observe
-        share.launch(order, runs_launcher=place.is_lead or not settings.mpi)
+        self._attempts.launch(order)
 
     def _on_halt(self, order: actions.Halt) -> None:
-        if self._share and self._watch:
-            self._watch.end()
-            self._share.halt(order)
+        self._attempts.halt(order)
         if self._setup:  # whatever stopped the ranks may have stopped sshd too, which the next attempt needs
             processes.signal_group(self._setup[0], signal.SIGCONT)
 
     def _on_keep(self, order: actions.Keep) -> None:
+        if self._notifier and self._place.is_lead:
+            self._notifier.tell(self._journal, order.journal)
         self._journal = order.journal
         self._keeper.keep(order.journal)
 
@@ -194,19 +194,26 @@ class Node:
 
     def _conclude(self, leaving: actions.Exit) -> None:
         self._network.flush()
+        self._attempts.close()
         if self._place.loopback:  # no container ends with this process
             processes.sweep(self._place.folder)
         else:
             with contextlib.suppress(OSError), open("/dev/termination-log", "r+") as log:
                 log.write(self._termination_message(leaving.last_words))
-        if self._share:
-            self._share.await_output(10)
+        if self._attempts.share:
+            self._attempts.share.await_output(10)
+        if self._notifier and self._speaks_for_the_run():
+            self._notifier.close(self._journal)
         if self._setup:
             self._setup[1].thread.join(0.05)  # what it left running may hold its output open
         self._say(leaving.last_words)
         self._output.flush()
         self._keeper.close()
         self._output.drain()
+
+    def _speaks_for_the_run(self) -> bool:
+        """The lead does; its deputy, if the lead went without hearing the verdict."""
+        return self._place.is_lead or (self._place.node == DEPUTY and self._machine.member.holds_verdict_alone)
 
     def _termination_message(self, last_words: LogEvent) -> str:
         """The journal comes last, so that a reader can do without it if the kubelet has cut it."""
@@ -216,6 +223,7 @@ class Node:
 
 
 _ACTIONS: dict[type, Callable[[Node, Any], None]] = {
+    actions.Examine: Node._on_examine,
     actions.Launch: Node._on_launch,
     actions.Halt: Node._on_halt,
     actions.Keep: Node._on_keep,
@@ -230,4 +238,8 @@ def supervise() -> int:
     for name in KEY_VARIABLES:  # programs print their environment
         os.environ.pop(name, None)
     os.environ["RANKUP_PYTHON"] = sys.executable
+    if settings.finds_hangs:  # these two are for the hook
+        os.environ["RANKUP_RECORD"] = "1"
+    if settings.preload:
+        os.environ["RANKUP_PRELOAD"] = ",".join(settings.preload)
     return Node(place, settings).run()

@@ -64,13 +64,18 @@ class Pump:
     """Copies one process's output to the log in whole lines, in a thread of its own."""
 
     def __init__(
-        self, output: Output, source: int | str, prefix: bytes = b"", observe: Callable[[bytes], None] | None = None
+        self,
+        output: Output,
+        source: int | str,
+        prefix: bytes = b"",
+        observe: Callable[[bytes], None] | None = None,
+        muted: bool = False,
     ) -> None:
         """`source` is a pipe, or the path of a FIFO."""
         self._output, self._prefix, self._observe = output, prefix, observe
         self.last_read = time.monotonic()
         self.tail = b""
-        self.muted = False
+        self.muted = muted
         self.thread = spawn(self._run, source)
 
     def _run(self, source: int | str) -> None:

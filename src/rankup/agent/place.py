@@ -91,6 +91,8 @@ class Place:
             start_timeout=settings.start_timeout,
             timeout=settings.timeout,
             stall_timeout=settings.stall_timeout,
+            finds_hangs=settings.finds_hangs,
+            checks_health=settings.health is not None,
             frozen_after=frozen_after,
             stop_grace=settings.stop_grace,
             fault_grace=settings.fault_grace,

@@ -9,12 +9,20 @@ import subprocess
 from dataclasses import dataclass
 from typing import Callable, Iterator
 
+# For cgroups 2 and 1: the folder, the file with the limit, and the figures of memory that cannot be taken back.
+_CGROUPS = (
+    ("/sys/fs/cgroup", "memory.max", ("anon", "shmem", "unevictable")),
+    ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", ("total_rss", "total_shmem", "total_unevictable")),
+)
+
 
 @dataclass(frozen=True)
 class Process:
     group: int
     is_stopped: bool
     has_ended: bool  # it only waits for its parent, and holds no memory or device
+    is_on_disk: bool  # it waits for a disk, or for a network's file system
+    cpu_seconds: float
 
 
 class Children:
@@ -24,10 +32,10 @@ class Children:
         self._script = os.path.join(files, "node.sh")
         self._running: dict[int, tuple[subprocess.Popen[bytes], Callable[[int], None]]] = {}
 
-    def start(self, step: str, on_exit: Callable[[int], None]) -> tuple[int, int]:
+    def start(self, step: str, on_exit: Callable[[int], None], *arguments: str) -> tuple[int, int]:
         """The step's process group, and the pipe that carries its output."""
         source, sink = os.pipe()
-        command = ["sh", self._script, step]
+        command = ["sh", self._script, step, *arguments]
         with open(sink, "wb") as log:
             child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
         self._running[child.pid] = (child, on_exit)
@@ -58,14 +66,38 @@ def listing() -> Iterator[Process]:
         fields = stat.rpartition(b")")[2].split()
         if len(fields) > 17:
             state, group, threads = fields[0], int(fields[2]), int(fields[17])
-            yield Process(group, is_stopped=state == b"T", has_ended=state == b"Z" and threads <= 1)
+            yield Process(
+                group,
+                is_stopped=state == b"T",
+                has_ended=state == b"Z" and threads <= 1,
+                is_on_disk=state == b"D",
+                cpu_seconds=(int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"),
+            )
+
+
+def free_memory() -> int:
+    """The bytes that this container can still take without harm; 0 where that cannot be known."""
+    try:
+        machine = _figures("/proc/meminfo")["MemAvailable:"] << 10
+    except (OSError, KeyError):
+        return 0
+    for folder, limit_file, used in _CGROUPS:
+        with contextlib.suppress(OSError, ValueError, KeyError), open(f"{folder}/{limit_file}") as limit:
+            figures = _figures(f"{folder}/memory.stat")
+            return min(machine, int(limit.read()) - sum(figures[name] for name in used))
+    return machine
+
+
+def _figures(path: str) -> dict[str, int]:
+    with open(path) as stream:
+        return {words[0]: int(words[1]) for words in map(str.split, stream)}
 
 
 def sweep(folder: str, mark: bytes = b"") -> None:
     """Kill this node's processes that have `mark` in their environment, whatever session they moved to."""
     ours = b"\0RANKUP_DIR=" + os.fsencode(folder) + b"\0"
     for pid, environment in _read_all("environ"):
-        if ours in b"\0" + environment and mark in environment and pid != os.getpid():
+        if ours in b"\0" + environment and mark in b"\0" + environment and pid != os.getpid():
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import shlex
@@ -11,7 +12,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, Callable
 
-from rankup.agent import processes, stacks
+from rankup.agent import gpus, processes, stacks
 from rankup.agent.gang import actions, events
 from rankup.agent.links import Link
 from rankup.agent.loop import spawn
@@ -19,11 +20,13 @@ from rankup.agent.output import Output, Pump
 from rankup.agent.place import Place
 from rankup.agent.protocol import local
 from rankup.agent.protocol.events import KILLED, LAUNCHER, Fault, LogEvent, Reason, ending
+from rankup.agent.protocol.settings import Warmth
 
 # What a rank prints when it fails only because a peer has.
 _ECHO = re.compile(
     rb"(?i)connection (closed|reset) by|ncclRemoteError|remote process exited|broken pipe|been shut down"
 )
+_POLL_SECONDS = 0.01
 _DYING_SECONDS = 30  # after SIGKILL. A process that is stuck in a driver for longer runs none of the program's code.
 _HALTING_SECONDS = 120  # beyond the grace
 
@@ -37,6 +40,8 @@ class Surroundings:
     children: processes.Children
     report: Callable[[object], None]
     say: Callable[[LogEvent], None]
+    gpu_memory: gpus.Memory
+    warmth: Warmth
 
 
 @dataclass
@@ -48,7 +53,7 @@ class _Rank:
 
 
 class Share:
-    """Reports `Trouble` and `ShareDone`, and `RanksGone` once it has been halted."""
+    """Reports `Trouble` and `ShareDone`, and `RanksGone` once it has been halted. A standby's reports nothing."""
 
     def __init__(self, around: Surroundings, attempt: int) -> None:
         self._around, self._place, self.attempt = around, around.place, attempt
@@ -57,7 +62,9 @@ class Share:
         self._launcher_group: int | None = None
         self._launcher_output: Pump | None = None
         self._kill_at: float | None = None  # set by a halt
-        self.observe: Callable[[bytes], None] | None = None  # is shown all that the ranks print
+        self._is_waiting = False  # whether it is a standby's, and has not been woken
+        self.has_failed_waiting = False
+        self.observe: Callable[[int, bytes], None] | None = None  # is shown all that each rank prints
 
     @property
     def is_halted(self) -> bool:
@@ -70,26 +77,54 @@ class Share:
     def seconds_quiet(self) -> float:
         """Only ranks count: not the launcher, and not what `setup` left running."""
         printed = (rank.pump.last_read for rank in list(self._ranks.values()))
-        return time.monotonic() - max(printed, default=self._began)
+        return time.monotonic() - max([self._began, *printed])
 
     def launch(self, order: actions.Launch, runs_launcher: bool) -> None:
         """Under MPI only the lead runs a launcher, which speaks for the ranks on all nodes."""
         try:
             self._write_files(order)
             if runs_launcher:
-                self._launcher_group, pipe = self._around.children.start("launch", self._on_launcher_exit)
-                self._launcher_output = Pump(self._around.output, pipe)
+                self._start_launcher(order)
             else:
                 self._around.report(events.ShareDone())
         except OSError as error:
             self._report(Fault(Reason.LAUNCHER, f"the launcher cannot start{self._where()}: {error}", self._place.node))
+
+    def stand_by(self, order: actions.Launch) -> None:
+        """Start the processes, which wait in the hook. What they print meanwhile, the last attempt has printed."""
+        self._is_waiting = True
+        self._start_launcher(order)
+
+    def wake(self, order: actions.Launch) -> None:
+        self._write_files(order)
+        self._is_waiting, self._began = False, time.monotonic()
+        for pump in self._pumps():
+            pump.muted = False
+
+    def discard(self) -> None:
+        """End a standby's processes at once. The same attempt may be about to start cold, so nothing is swept."""
+        self._is_waiting, self._kill_at = True, time.monotonic()
+        for group in (*self.groups(), self._launcher_group):
+            if group:
+                processes.signal_group(group, signal.SIGKILL)
+        self.close()
+
+    def _start_launcher(self, order: actions.Launch) -> None:
+        exports = _exports(order)
+        if self._is_waiting:
+            exports += " RANKUP_STANDBY=1"
+        if self._around.warmth is Warmth.LAUNCHER:  # torchrun loads the hook too
+            site = shlex.quote(local.site_path(self._place.folder))
+            exports += f' RANKUP_LAUNCHER=1 PYTHONPATH={site}"${{PYTHONPATH:+:$PYTHONPATH}}"'
+        self._launcher_group, pipe = self._around.children.start("launch", self._on_launcher_exit, exports)
+        self._launcher_output = Pump(self._around.output, pipe, muted=self._is_waiting)
 
     def _write_files(self, order: actions.Launch) -> None:
         folder = self._place.folder
         with open(f"{folder}/hostfile", "w") as hostfile:
             hostfile.writelines(f"{host} slots={self._place.procs}\n" for host in order.hosts)
         with open(f"{folder}/attempt", "w") as exports:
-            exports.write(f"export MASTER_ADDR={shlex.quote(order.master)} RANKUP_ATTEMPT={order.attempt:d}\n")
+            exports.write(_exports(order) + "\n")
 
     def _where(self) -> str:
         return "" if self._place.node == LAUNCHER else f" on node {self._place.node}"
@@ -101,7 +136,9 @@ class Share:
         self._launcher_group = _if_inhabited(self._launcher_group)
         if self.is_halted:
             return
-        if code == 0:
+        if self._is_waiting:
+            self.has_failed_waiting = True
+        elif code == 0:
             self._around.report(events.ShareDone())
         else:
             message = f"the launcher {ending(code)}{self._where()}"
@@ -116,10 +153,15 @@ class Share:
             link.close()
             return
         prefix = b"[rank%d]: " % arrival.rank
-        self._ranks[link] = _Rank(arrival.rank, Pump(self._around.output, fifo, prefix, self.observe))
+        observe = functools.partial(self._show, arrival.rank)
+        self._ranks[link] = _Rank(arrival.rank, Pump(self._around.output, fifo, prefix, observe, self._is_waiting))
         link.reader.expect((local.RankStarted, local.RankEnded), local.REQUEST_LIMIT)
         link.on_message, link.on_end = self._on_shim_message, self._on_shim_gone
         link.send(local.Granted())
+
+    def _show(self, rank: int, text: bytes) -> None:
+        if self.observe:
+            self.observe(rank, text)
 
     def _on_shim_message(self, link: Link, message: Any) -> None:
         rank = self._ranks[link]
@@ -127,7 +169,9 @@ class Share:
             rank.group = message.group if message.group > 1 else None  # 0 and 1 would mean the agent itself
             return
         rank.group = _if_inhabited(rank.group)
-        if message.code == 0 or message.signalled:
+        if self._is_waiting:
+            self.has_failed_waiting = True
+        elif message.code == 0 or message.signalled:
             rank.has_ended = True
             link.close()
         else:
@@ -138,7 +182,9 @@ class Share:
         self._on_failure(self._ranks[link], KILLED, echo=True)
 
     def _on_failure(self, rank: _Rank, code: int, echo: bool) -> None:
-        if not (rank.has_ended or self.is_halted):
+        if self._is_waiting:
+            self.has_failed_waiting = True
+        elif not (rank.has_ended or self.is_halted):
             spawn(self._report_failure, rank, code, echo)
         rank.has_ended = True
 
@@ -178,9 +224,11 @@ class Share:
             processes.signal_group(group, signal.SIGTERM)
             processes.signal_group(group, signal.SIGCONT)
         while self._has_grace_left() and any(processes.signal_group(group, 0) for group in self.groups()):
-            time.sleep(0.02)
+            time.sleep(_POLL_SECONDS)
         self._kill()
         self.await_output(1)
+        if order.may_restart and (complaint := self._around.gpu_memory.await_free()):
+            self._around.say(LogEvent("notice", complaint))
         with contextlib.suppress(OSError):
             os.unlink(f"{self._place.folder}/attempt")
         stacks.forget_ranks(self._place.folder)
@@ -202,23 +250,28 @@ class Share:
             groups.add(launcher)
         for group in groups:
             processes.signal_group(group, signal.SIGKILL)
-        processes.sweep(self._place.folder, b"RANKUP_ATTEMPT=")
+        processes.sweep(self._place.folder, b"\0RANKUP_ATTEMPT=%d\0" % self.attempt)
         deadline = time.monotonic() + _DYING_SECONDS
         while time.monotonic() < deadline and any(p.group in groups and not p.has_ended for p in processes.listing()):
-            time.sleep(0.02)
+            time.sleep(_POLL_SECONDS)
+
+    def _pumps(self) -> list[Pump]:
+        pumps = [rank.pump for rank in list(self._ranks.values())]
+        return [*pumps, self._launcher_output] if self._launcher_output else pumps
 
     def await_output(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        pumps = [rank.pump for rank in list(self._ranks.values())]
-        if self._launcher_output:
-            pumps.append(self._launcher_output)
-        for pump in pumps:
+        for pump in self._pumps():
             pump.thread.join(max(0, deadline - time.monotonic()))
 
     def close(self) -> None:
         """A shim that is left kills its rank when its link ends."""
         for link in self._ranks:
             link.close()
+
+
+def _exports(order: actions.Launch) -> str:
+    return f"export MASTER_ADDR={shlex.quote(order.master)} RANKUP_ATTEMPT={order.attempt:d}"
 
 
 def _if_inhabited(group: int | None) -> int | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pkgutil
+import shutil
 import signal
 import threading
 import time
@@ -18,6 +19,7 @@ NODE_LIMIT = 64 << 10  # characters of stacks from one node
 RUN_LIMIT = 4 << 20  # and from all nodes together
 RANK_LIMIT = 20_000
 
+_HOOK_MODULES = ("__init__", "frames", "probe", "standby", "start", "threads")
 _THREAD_SECONDS = 1.5  # a rank whose thread has not answered by then holds the GIL
 _SIGNAL_SECONDS = 0.3
 _MAIN_THREAD = "Current thread 0x0000000000000000"
@@ -25,10 +27,15 @@ _one_at_a_time = threading.Lock()
 
 
 def install_hook(folder: str) -> None:
+    """Copy `rankup.agent.hook` to where every Python of the ranks imports it as it starts."""
     site = local.site_path(folder)
-    os.makedirs(site, exist_ok=True)
-    with open(os.path.join(site, "sitecustomize.py"), "wb") as stream:
-        stream.write(pkgutil.get_data("rankup.agent", "sitecustomize.py") or b"")
+    shutil.rmtree(site, ignore_errors=True)  # an earlier container of this pod may have left one
+    os.makedirs(os.path.join(site, "_rankup_hook"), exist_ok=True)
+    with open(os.path.join(site, "sitecustomize.py"), "w") as stream:
+        stream.write("from _rankup_hook import start\n\nstart.main()\n")
+    for name in _HOOK_MODULES:
+        with open(os.path.join(site, "_rankup_hook", f"{name}.py"), "wb") as copy:
+            copy.write(pkgutil.get_data("rankup.agent", f"hook/{name}.py") or b"")
 
 
 def forget_ranks(folder: str) -> None:
@@ -36,7 +43,7 @@ def forget_ranks(folder: str) -> None:
     site = local.site_path(folder)
     with contextlib.suppress(OSError):
         for name in os.listdir(site):
-            if name.startswith(("signal.", "answer.")):
+            if name.startswith(("signal.", "answer.", "progress.")):
                 os.unlink(os.path.join(site, name))
 
 
@@ -45,25 +52,25 @@ def take(folder: str) -> dict[int, str]:
     site = local.site_path(folder)
     taken: dict[int, str] = {}
     with _one_at_a_time, contextlib.suppress(OSError):
-        servers = _servers(site)
+        servers = rank_files(site, "signal")
         taken.update(_from_threads(site, servers))
         taken.update(_from_signals(site, {rank: name for rank, name in servers.items() if rank not in taken}))
     return {rank: shorten(text, RANK_LIMIT) for rank, text in sorted(taken.items())}
 
 
-def _servers(site: str) -> dict[int, str]:
-    """The file `signal.ELASTIC.RANK.PID` of each live rank. Where a script starts torchrun, those under it count."""
+def rank_files(site: str, wanted: str) -> dict[int, str]:
+    """The file `WANTED.ELASTIC.RANK.PID` of each live rank. Where a script starts torchrun, those under it count."""
     found: dict[str, dict[int, str]] = defaultdict(dict)
     for name in sorted(os.listdir(site)):
         with contextlib.suppress(ValueError, OSError):
             kind, elastic, rank, _ = name.split(".")
-            if kind == "signal":
-                os.kill(_pid(name), 0)
+            if kind == wanted:
+                os.kill(pid_of(name), 0)
                 found[elastic][int(rank)] = name
     return found[max(found)] if found else {}
 
 
-def _pid(name: str) -> int:
+def pid_of(name: str) -> int:
     return int(name.rpartition(".")[2])
 
 
@@ -76,7 +83,7 @@ def _from_threads(site: str, servers: dict[int, str]) -> dict[int, str]:
     while len(taken) < len(servers) and time.monotonic() < deadline:
         time.sleep(0.005)
         for rank in servers.keys() - taken.keys():
-            answered, _, text = _read(os.path.join(site, f"answer.{_pid(servers[rank])}")).partition("\n")
+            answered, _, text = _read(os.path.join(site, f"answer.{pid_of(servers[rank])}")).partition("\n")
             if answered == request:
                 taken[rank] = text
     return taken
@@ -88,7 +95,7 @@ def _from_signals(site: str, servers: dict[int, str]) -> dict[int, str]:
     for name in servers.values():
         with contextlib.suppress(OSError):
             os.truncate(os.path.join(site, name), 0)
-            os.kill(_pid(name), signal.SIGURG)
+            os.kill(pid_of(name), signal.SIGURG)
     time.sleep(_SIGNAL_SECONDS)
     dumps = {rank: _read(os.path.join(site, name)) for rank, name in servers.items()}
     return {rank: text.replace("Stack", _MAIN_THREAD, 1) for rank, text in dumps.items() if text}

@@ -20,6 +20,7 @@ COMMANDS = {
     "why": ("why", "Say why a run is pending, hung or dead."),
     "report": ("report", "Write one HTML page about a run."),
     "results": ("results", "Show a run's metrics, and bring back its files."),
+    "goodput": ("goodput", "Show where a run's time went."),
     "save": ("save", "Keep a run's history as a folder."),
     "ls": ("runs:ls", "List the runs in a namespace."),
     "status": ("runs:status", "Show how a run and its nodes stand."),

@@ -19,6 +19,7 @@ command: {command}  # what one rank runs
 code: .  # shipped to every node, less what .gitignore names
 nodes: {nodes}
 {machine}
+stall_timeout: auto  # a hang ends the attempt, and is laid to its rank
 # env: {{LR: 1e-4}}
 # mounts: {{/data: "pvc:my-claim"}}
 # retries: 2

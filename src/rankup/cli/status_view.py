@@ -21,8 +21,12 @@ def print_status(status: Status, show_all: bool) -> None:
     _print_nodes(status, show_all)
     if len(status.attempts) > 1 or show_all:
         _print_attempts(status, show_all)
-    if status.gaps:
+    if status.gaps or status.stragglers or status.benched:
         click.echo()
+    if status.benched:
+        click.echo(safe(f"benched: {','.join(status.benched)}"))
+    for straggler in status.stragglers:
+        click.echo(safe(f"straggler: {straggler.words()}"))
     for gap in status.gaps:
         click.echo(safe(f"gap: {gap}"))
 

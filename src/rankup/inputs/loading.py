@@ -103,7 +103,7 @@ def _no_break_spaces(job: Job) -> list[Problem]:
             (name,),
             severity="warning",
         )
-        for name, script in (("command", job.command), ("setup", job.setup))
+        for name, script in (("command", job.command), ("setup", job.setup), ("health_check", job.health_check))
         if isinstance(script, str) and "\xa0" in shell.without_quoted(script)
     ]
 

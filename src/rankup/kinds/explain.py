@@ -135,6 +135,8 @@ class Explainer:
             return "job `nodes`", "one pod for each node"
         if parent == "data" and key == "setup.sh":
             return "job `setup`", ""
+        if parent == "data" and key == "health.sh":
+            return "job `health_check`", ""
         if parent == "data" and key == "mpi.sh":
             return "launcher", "how MPI reaches the nodes, the same for every job"
         if parent == "binaryData" and key not in _FIELDS:

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from rankup.base.catalog.machines import Machine
 from rankup.base.catalog.variables import judge
 from rankup.base.errors import FieldPath, Problem
+from rankup.plan import warmth
 from rankup.plan.command import masks_failure
 from rankup.runs import Record
 from rankup.spec.model import Job
@@ -72,6 +73,9 @@ def _features(job: Job) -> Iterator[Doubt]:
         yield message, "mount a claim there, as in `mounts: {/results: pvc:NAME}`", ("results",)
     if job.grace and job.grace.fault and job.grace.fault != job.grace.stop and not job.supervise:
         yield "`grace.fault` needs the agent, which is off", "remove `supervise: false`", ("grace",)
-    for field in ("timeout", "stall_timeout", "history"):
+    if job.warm_restart and (obstacle := warmth.obstacle(job)):
+        why, remedy = obstacle
+        yield f"`warm_restart` does nothing, and a restart will be cold: {why}", remedy, ("warm_restart",)
+    for field in ("timeout", "stall_timeout", "history", "health_check", "fail_on_nan", "notify"):
         if not job.supervise and getattr(job, field):
             yield f"`{field}` needs the agent, which is off", "remove `supervise: false`", (field,)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
+from rankup.agent.notify import URL_VARIABLE
 from rankup.base.errors import Problem
 from rankup.base.secrets import looks_secret
 from rankup.plan.model import Setting
@@ -50,6 +51,8 @@ def sort_variables(job: Job, run_id: str) -> Environment:
             result.pod.append(Setting(name, origin="job", value_from=PodField(entry.field)))
         else:
             _place(result, name, entry, run_id)
+    if job.notify and job.supervise:
+        _place_webhook(result, job.notify.url, run_id)
     later = set(result.node)
     for name, words in result.node.items():
         later.remove(name)
@@ -57,6 +60,15 @@ def sort_variables(job: Job, run_id: str) -> Environment:
             hint = f"move {early} above {name}"
             result.problems.append(Problem(f"{name} uses ${early}, which is set after it", hint, ("env", name)))
     return result
+
+
+def _place_webhook(result: Environment, url: EnvValue, run_id: str) -> None:
+    """The agent itself expands any `$NAME` in it."""
+    if url.secret:
+        result.pod.append(_from_secret(URL_VARIABLE, url.secret, url.key or "url", "the job's `notify`"))
+    else:
+        result.private[URL_VARIABLE] = url.value or ""
+        result.pod.append(_from_secret(URL_VARIABLE, f"{run_id}-env", URL_VARIABLE, "the job's `notify`"))
 
 
 def _place(result: Environment, name: str, entry: EnvValue, run_id: str) -> None:

@@ -7,10 +7,11 @@ import dataclasses
 import zlib
 from collections.abc import Iterator
 
+from rankup.agent.protocol.settings import Warmth
 from rankup.base.catalog.machines import Machine
 from rankup.base.errors import InputError, Problem, SpecError
 from rankup.base.formats.names import MAX_ID, is_name, to_name
-from rankup.plan import advice, agentzip, choices, command, fabrics, resources, script, supervision
+from rankup.plan import advice, agentzip, choices, command, fabrics, resources, script, supervision, warmth
 from rankup.plan import history as histories
 from rankup.plan.environment import Environment, sort_variables
 from rankup.plan.history import History
@@ -64,7 +65,7 @@ def _build(job: Job, run_id: str, chosen_ports: dict[str, int], history: History
         tuning = fabrics.tune(fabric, job, machine, gpus)
         profile = profiling(job, vendor=machine.vendor, ranks=job.nodes * procs)
     with _collected(problems):
-        launch = choices.pick("launcher", job.launcher.type, LAUNCHERS)(job, procs)
+        launch = choices.pick("launcher", warmth.launcher(job), LAUNCHERS)(job, procs)
     with _collected(problems):
         words = command.shell_words(job, procs)
     with _collected(problems):
@@ -80,6 +81,7 @@ def _build(job: Job, run_id: str, chosen_ports: dict[str, int], history: History
         record = dataclasses.replace(record, history=history.folder, history_volume=history.volume)
     env = _variables(job, record, procs, tuning, environment, run_id, ports["master"])
     kept = tuple(s.name for s in env if s.origin != "fabric" and script.is_library_variable(s.name))
+    settings = supervision.settings(job, record, launch, ports["control"], env, history)
     node_script = script.NodeScript(
         job=job,
         launch=launch,
@@ -90,7 +92,7 @@ def _build(job: Job, run_id: str, chosen_ports: dict[str, int], history: History
         rank_script=tuple(profile.script),
         programs=(*launch.programs, *profile.programs),
         ssh_port=ports.get("ssh"),
-        settings=supervision.settings(job, record, launch, ports["control"], env, history),
+        settings=dataclasses.replace(settings, health=supervision.health(job, machine, record, tuning)),
     )
     requests, limits = resources.compute(job, machine, gpus)
     limits += [dataclasses.replace(setting, origin="fabric") for setting in tuning.resources]
@@ -146,7 +148,7 @@ def _record(job: Job, machine: Machine, fabric: str, tuning: Tuning, gpus: int, 
         nodes=job.nodes,
         procs=1 if job.launcher.type == "none" else procs,
         gpus=gpus,
-        launcher=job.launcher.type,
+        launcher=warmth.launcher(job),
         machine=machine.name,
         fabric=fabric,
         fallback=job.fabric.fallback,
@@ -158,6 +160,8 @@ def _record(job: Job, machine: Machine, fabric: str, tuning: Tuning, gpus: int, 
         metrics=job.metrics,
         results=job.results,
         journal=job.supervise,
+        finds_hangs=job.stall_timeout == "auto",
+        warm=warmth.of(job) is Warmth.RANKS,
     )
 
 

@@ -1,8 +1,8 @@
 """The node script: POSIX shell that runs in every pod, and in every node of a local run.
 
 Called with no argument it hands over to the agent, which calls it back for each step: `prepare` once, then
-`launch` for each attempt; the launcher calls `rank`. With no agent it takes those steps itself. Counts and
-addresses come from variables, so the script is the same at any size.
+`health` and `launch` for each attempt; the launcher calls `rank`. With no agent it prepares and launches itself. Counts
+and addresses come from variables, so the script is the same at any size.
 """
 
 from __future__ import annotations
@@ -41,13 +41,19 @@ class NodeScript:
 
     def files(self) -> dict[str, str]:
         """What is mounted at FILES_DIR."""
-        lines = [*self._header(), *self._prepare(), *self._launch(), *self._rank(), *self._main()]
+        lines = [*self._header(), *self._prepare(), *self._health(), *self._launch(), *self._rank(), *self._main()]
         files = {"node.sh": "\n".join(lines) + "\n"}
         if self.job.setup:
             files["setup.sh"] = self.job.setup.rstrip("\n") + "\n"
+        if self._health_command:
+            files["health.sh"] = self._health_command.rstrip("\n") + "\n"
         if self.launch.mpi:
             files["mpi.sh"] = agentzip.mpi_script()
         return files
+
+    @property
+    def _health_command(self) -> str:
+        return self.job.health_check if isinstance(self.job.health_check, str) else ""
 
     def _header(self) -> list[str]:
         lines = [
@@ -56,7 +62,8 @@ class NodeScript:
             'restore() { for f in env attempt; do [ ! -e "$RANKUP_DIR/$f" ] || . "$RANKUP_DIR/$f"; done; }',
             'enter() { restore; cd "${RANKUP_WORKDIR:-.}"; exec "$@"; }',
         ]
-        if self.job.setup or self.fabric_script:  # people and vendors write `source`; -p skips BASH_ENV
+        if self.job.setup or self._health_command or self.fabric_script:
+            # people and vendors write `source`; -p skips BASH_ENV
             lines.insert(0, '[ -n "$BASH" ] || ! command -v bash >/dev/null || exec bash -p "$0" "$@"')
         if self.launch.mpi:
             lines.append(f'ssh_port={self.ssh_port}; . "$RANKUP_FILES/mpi.sh"')
@@ -99,9 +106,15 @@ class NodeScript:
         has_launcher = f"command -v {shlex.quote(self.programs[0])} >/dev/null"
         return f'if [ "$RANKUP_ROLE" != launcher ] || ! {has_launcher}; then {source}; fi'
 
+    def _health(self) -> list[str]:
+        if not self._health_command:
+            return []
+        return _function("health", ['restore; cd "$RANKUP_WORKDIR"; . "$RANKUP_FILES/health.sh"'])
+
     def _launch(self) -> list[str]:
+        """The agent passes the attempt's exports, since it may start the next attempt's launcher early."""
         start = 'set -- sh "$RANKUP_FILES/node.sh" rank'
-        steps = [f'restore; cd "$RANKUP_WORKDIR"; {start}']
+        steps = [f'restore; eval "$1"; cd "$RANKUP_WORKDIR"; {start}']
         if self.launch.mpi:
             steps.append("choose_hosts")
         lines = _function("launch", [*steps, self.launch.command])

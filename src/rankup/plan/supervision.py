@@ -7,11 +7,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rankup.agent.protocol.settings import FROZEN_AFTER, Settings, parse_frozen_after
+from rankup.agent.protocol.settings import FROZEN_AFTER, Health, Metric, Settings, parse_frozen_after
+from rankup.base.catalog.machines import Machine
 from rankup.base.errors import FieldPath, Problem, SpecError
-from rankup.base.formats import duration
+from rankup.base.formats import duration, names
+from rankup.plan import warmth
 from rankup.plan.history import History
-from rankup.plan.model import Launch, Setting
+from rankup.plan.model import Launch, Setting, Tuning
 from rankup.plan.sources import SecretKey
 from rankup.runs import Record
 from rankup.runs.cluster import dig
@@ -24,8 +26,9 @@ AGENT_SECONDS = 20  # of a pod's grace period, for ending what is left and writi
 _RESERVED = frozenset(
     f"RANKUP_{name}"
     for name in (
-        *("ATTEMPT", "BIND", "CONFIG", "DIR", "FILES", "FIRST_ATTEMPT", "JOB_UID", "KEY", "MACHINE"),
-        *("MEMBERS", "POD", "PYTHON", "REPLACED", "ROLE", "STACKS", "TURN", "WORKDIR"),
+        *("ATTEMPT", "BIND", "CONFIG", "DIR", "FILES", "FIRST_ATTEMPT", "JOB_UID", "KEY", "LAUNCHER", "MACHINE"),
+        *("MEMBERS", "NOTIFY_URL", "POD", "PRELOAD", "PYTHON", "RECORD", "REPLACED", "ROLE", "STACKS", "STANDBY"),
+        *("TURN", "WORKDIR"),
     )
 )
 _POD_GRACE = ("spec", "terminationGracePeriodSeconds")
@@ -71,7 +74,12 @@ def _whole_seconds(text: str | None) -> int | None:
 
 
 def problems(job: Job) -> Iterator[Problem]:
-    """Mistakes in the variables that the agent reads, whether `env` sets them or the `pod` patch."""
+    """Mistakes in the variables that the agent reads, whether `env` sets them or the `pod` patch, and in its fields."""
+    for place, name in enumerate(job.fail_on_nan):
+        if name not in job.metrics:
+            near = names.nearest(name, job.metrics)
+            hint = f"did you mean {near}?" if near else f"add it, as in `metrics: {{{name}: '{name} (\\S+)'}}`"
+            yield Problem(f"`fail_on_nan` names {name}, which is not in `metrics`", hint, ("fail_on_nan", place))
     for name, value, path in _variables(job):
         if name in _RESERVED:
             yield Problem(f"rankup sets {name} itself", "remove it, or choose another name", path)
@@ -93,23 +101,48 @@ def _variables(job: Job) -> Iterator[tuple[str, str | None, FieldPath]]:
             yield str(dig(entry, "name")), None if value is None else str(value), ("pod", "spec", "containers")
 
 
+def health(job: Job, machine: Machine, record: Record, tuning: Tuning) -> Health | None:
+    """Slices of a GPU, and other vendors' devices, are not what nvidia-smi lists.
+
+    Only EFA's devices are asked for one by one. Elsewhere a machine may have ports that are never cabled.
+    """
+    if not job.health_check:
+        return None
+    ports = 0
+    if record.fabric == "efa":
+        ports = int(str(tuning.resources[0].value))
+    elif record.fabric in ("gib", "infiniband", "roce"):
+        ports = 1
+    return Health(
+        gpus=record.gpus if machine.vendor == "nvidia" and "mig" not in machine.gpu_resource else 0,
+        ports=0 if record.fallback else ports,
+        has_command=isinstance(job.health_check, str),
+    )
+
+
 def settings(
     job: Job, record: Record, launch: Launch, port: int, env: tuple[Setting, ...], history: History | None
 ) -> Settings:
     # A user who chooses NCCL's network by hand has been warned, and has the last word.
     strict = not record.fallback and not {"NCCL_NET", "NCCL_NET_GDR_LEVEL"} & set(job.env)
-    times = grace(job)
+    times, finds_hangs = grace(job), record.finds_hangs
+    watched = job.metrics if finds_hangs or record.warm or job.fail_on_nan else {}
     chosen = Settings(
         port=port,
         start_timeout=round(duration.parse(job.start_timeout)),
         retries=job.retries,
         timeout=_whole_seconds(job.timeout),
-        stall_timeout=_whole_seconds(job.stall_timeout),
+        stall_timeout=None if finds_hangs else _whole_seconds(job.stall_timeout),
+        finds_hangs=finds_hangs,
         stop_grace=times.stop,
         fault_grace=times.fault,
         mpi=launch.mpi,
         fast=strict and record.fabric != "tcp",
         gpudirect=strict and record.gpudirect,
+        metrics=tuple(Metric(name, pattern, name in job.fail_on_nan) for name, pattern in watched.items()),
+        warmth=warmth.of(job),
+        preload=warmth.libraries(job) if record.warm else (),
+        notify=tuple(job.notify.on) if job.notify else (),
     )
     if history is None:
         return chosen

@@ -13,7 +13,7 @@ from rankup.agent.journal import Attempt, Journal, Seat
 from rankup.agent.protocol import codec
 from rankup.agent.protocol.events import Fault
 from rankup.runs.lines import Event
-from rankup.runs.status import AttemptStatus, Status
+from rankup.runs.status import AttemptStatus, Status, StragglerStatus
 
 
 def parse(text: str | bytes) -> Journal | None:
@@ -52,6 +52,7 @@ def merge(copies: Iterable[Journal | None]) -> Journal | None:
         best,
         attempts=tuple(replace(attempts[number], seats=tuple(seats[number].values())) for number in sorted(attempts)),
         gaps=tuple(dict.fromkeys(gap for copy in same_gang for gap in copy.gaps)),
+        benched=tuple(dict.fromkeys(seat for copy in same_gang for seat in copy.benched)),
     )
 
 
@@ -97,7 +98,19 @@ def told(status: Status, journal: Journal | None) -> Status:
     gaps = list(journal.gaps)
     if unknown := journal.attempt + 1 - len(journal.attempts) if journal.attempts else 0:
         gaps.append(f"the first {unknown} attempts are not shown, because ended pods keep only the latest")
-    return replace(status, attempt=journal.attempt, attempts=attempts_of(journal), gaps=(*gaps, *status.gaps))
+    status = replace(status, attempt=journal.attempt, attempts=attempts_of(journal), gaps=(*gaps, *status.gaps))
+    return replace(status, stragglers=stragglers_of(journal), benched=benched_of(journal))
+
+
+def benched_of(journal: Journal) -> tuple[str, ...]:
+    """The nodes of a local run have no host."""
+    return tuple(dict.fromkeys(seat.host for seat in journal.benched if seat.host))
+
+
+def stragglers_of(journal: Journal) -> tuple[StragglerStatus, ...]:
+    slow = journal.last.stragglers if journal.last else ()
+    hosts = {node: seat.host for node, seat in journal.seats().items()} if slow else {}
+    return tuple(StragglerStatus(each.rank, each.node, each.slowdown, hosts.get(each.node) or None) for each in slow)
 
 
 def concluded(status: Status, journal: Journal) -> Status:

@@ -37,6 +37,8 @@ class Record:
     journal: bool = False  # whether its agents keep one; those of the first release did not
     history: str | None = None  # the folder in each pod that holds every run's history
     history_volume: str | None = None  # that folder's volume, as `pvc:NAME` or `gcs:BUCKET` and any sub-path
+    finds_hangs: bool = False  # `stall_timeout: auto`
+    warm: bool = False  # whether its ranks have standbys
 
     def dumps(self) -> str:
         """Compact JSON. Defaults are left out, so a default can never change."""
@@ -75,6 +77,20 @@ class AttemptStatus:
 
 
 @dataclass(frozen=True)
+class StragglerStatus:
+    """A rank that the others wait for. Its own work takes `slowdown` times as long as the usual rank's."""
+
+    rank: int
+    node: int
+    slowdown: float
+    host: str | None = None
+
+    def words(self) -> str:
+        host = f" (host {self.host})" if self.host else ""
+        return f"rank {self.rank} on node {self.node}{host} is {self.slowdown - 1:.0%} slower than the rest"
+
+
+@dataclass(frozen=True)
 class Status:
     """A run at one moment. `exit_code` is that of the first failure, and `attempt` counts from 0."""
 
@@ -92,6 +108,9 @@ class Status:
     nodes: tuple[NodeStatus, ...] = ()
     attempts: tuple[AttemptStatus, ...] = ()
     gaps: tuple[str, ...] = ()  # what cannot be known of the run, and why
+    stragglers: tuple[StragglerStatus, ...] = ()  # of the latest attempt, the slowest first
+    benched: tuple[str, ...] = ()  # the hosts that were found unfit to train
+    seen: str | None = None  # for a history of a run that had not ended, when it was last known to stand so
 
     @property
     def done(self) -> bool:
@@ -109,7 +128,9 @@ class Status:
         nodes = [NodeStatus(**_known(NodeStatus, node)) for node in data.get("nodes", ())]
         attempts = [AttemptStatus(**_known(AttemptStatus, attempt)) for attempt in data.get("attempts", ())]
         attempts = [replace(attempt, hosts=tuple(attempt.hosts)) for attempt in attempts]
-        return replace(status, nodes=tuple(nodes), attempts=tuple(attempts), gaps=tuple(status.gaps))
+        slow = tuple(StragglerStatus(**_known(StragglerStatus, each)) for each in data.get("stragglers", ()))
+        status = replace(status, gaps=tuple(status.gaps), benched=tuple(status.benched))
+        return replace(status, nodes=tuple(nodes), attempts=tuple(attempts), stragglers=slow)
 
 
 def _known(kind: type, data: dict[str, Any]) -> dict[str, Any]:

@@ -179,5 +179,5 @@ def _long_form(path: FieldPath, short: Any) -> dict[str, Any]:
         return {}
     if len(path) == 1 and path[0] in ("memory", "shm"):
         return {"request": short, "limit": short}
-    first = {"machine": "name", "code": "path", "cpu": "request", "queue": "kueue"}
+    first = {"machine": "name", "code": "path", "cpu": "request", "queue": "kueue", "notify": "url"}
     return {first.get(str(path[-1]), "type"): short}

@@ -70,6 +70,6 @@ def _fields_at(model: type[BaseModel], path: FieldPath) -> list[str]:
     while pending:
         annotation = pending.pop()
         if typing.get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, BaseModel):
-            return list(annotation.model_fields)
+            return [field.alias or name for name, field in annotation.model_fields.items()]
         pending.extend(typing.get_args(annotation))
     return []

@@ -37,10 +37,13 @@ from rankup.spec.parts import (
     MachineSpec,
     Memory,
     MountSpec,
+    NotifySpec,
     ProfileSpec,
     QueueSpec,
+    StallTimeout,
     Text,
     Texts,
+    WarmSpec,
     Word,
     listed,
 )
@@ -97,9 +100,27 @@ def _history(value: object, _: ValidatorFunctionWrapHandler) -> object:
     """Checked as one choice, because a union would report every way in which the value is none of its members."""
     if value is None:
         return None
-    if value is False or str(value).lower() in ("false", "no", "off"):
+    return False if _says_no(value) else HistorySpec.model_validate(value)
+
+
+def _warm_restart(value: object, _: ValidatorFunctionWrapHandler) -> object:
+    return False if value is None or _says_no(value) else WarmSpec.model_validate(value)
+
+
+def _health_check(value: object, _: ValidatorFunctionWrapHandler) -> object:
+    if value is None or _says_no(value):
         return False
-    return HistorySpec.model_validate(value)
+    if str(value).lower() in ("true", "yes", "on"):
+        return True
+    if not (isinstance(value, str) and value.strip()):
+        raise ValueError(
+            "it must be true, false or a shell command|write `true`, or a command such as `dcgmi diag -r 1`"
+        )
+    return value
+
+
+def _says_no(value: object) -> bool:
+    return str(value).lower() in ("false", "no", "off")
 
 
 def _version(number: int) -> int:
@@ -141,7 +162,7 @@ class Job(BaseModel):
     machine: MachineSpec | None = _doc("A name from `rankup machines`, or `{name, gpus, gpu_resource, nics}`.")
     fabric: FabricSpec = _doc("The network between nodes; by default the machine's.", FabricSpec.model_construct())
     launcher: LauncherSpec = _doc(
-        "`torchrun`, `mpirun`, `mpirun+torchrun`, `deepspeed` or `none`; or `{type, path, args, port}`.",
+        "`torchrun`, `direct`, `mpirun`, `mpirun+torchrun`, `deepspeed` or `none`; or `{type, path, args, port}`.",
         LauncherSpec.model_construct(),
     )
     kind: Word = _doc("The Kubernetes objects to write.", "job")
@@ -163,7 +184,15 @@ class Job(BaseModel):
     retries: Count = _doc("Restarts of the whole gang.", 0)
     start_timeout: Duration = _doc("The longest wait for all nodes, once the first is up.", "30m")
     timeout: Duration | None = _doc("The longest running time, over all attempts.")
-    stall_timeout: Duration | None = _doc("The longest silence of all ranks.")
+    stall_timeout: StallTimeout | None = _doc("The longest silence of all ranks; or `auto`, which finds real hangs.")
+    warm_restart: Annotated[WarmSpec | Literal[False], WrapValidator(_warm_restart)] = _doc(
+        "Keep a standby for each rank that has done the heavy imports: `true`, or `{import: [modules]}`.", False
+    )
+    health_check: Annotated[bool | Text, WrapValidator(_health_check)] = _doc(
+        "Check each node before every attempt: `true` for its GPUs and fabric, or a shell command as well.", False
+    )
+    fail_on_nan: Texts = _doc("Names from `metrics` whose NaN or infinity ends the run.", [])
+    notify: NotifySpec | None = _doc("A webhook's URL, as a value in `env`; or `{url, on}` to choose the events.")
     grace: GraceSpec | None = _doc(
         "The time that ranks get after SIGTERM; or `{stop, fault}`, by default 100s for a stop, an eviction or a "
         "timeout, and 3s for a broken gang."
@@ -207,7 +236,8 @@ class Job(BaseModel):
 
     def __repr_args__(self) -> Iterable[tuple[str, Any]]:
         """`repr` and `str` show the fields that were set, with secrets masked."""
-        return dict(secrets.masked_data(self.given())).items()
+        shown = dict(secrets.masked_data(self.given()))
+        return (shown | {"notify": self.notify} if self.notify else shown).items()
 
     @property
     def notes(self) -> tuple[Problem, ...]:

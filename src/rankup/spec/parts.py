@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -45,6 +45,22 @@ def _duration(text: str) -> str:
     return text
 
 
+def _stall(text: str) -> str:
+    if text.strip().lower() == "auto":
+        return "auto"
+    try:
+        duration.parse(text)
+    except ValueError as error:
+        raise ValueError(f"{error}|write a time, or `auto`") from None
+    return _duration(text)
+
+
+def _module(name: str) -> str:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise ValueError(f"{name!r} is not a module's name|write it as after `import`, such as torch._dynamo")
+    return name
+
+
 def _grace(text: str) -> str:
     if text != "0":
         duration.parse(text)
@@ -66,6 +82,7 @@ Word = Annotated[str, BeforeValidator(_word)]
 Count = Annotated[int, Field(ge=0, le=100_000), BeforeValidator(_count)]
 Quantity = Annotated[Text, AfterValidator(_quantity)]
 Duration = Annotated[Text, AfterValidator(_duration)]
+StallTimeout = Annotated[Text, AfterValidator(_stall)]
 Texts = Annotated[list[Text], BeforeValidator(listed)]
 
 
@@ -207,6 +224,47 @@ class GraceSpec(Part):
     @classmethod
     def expand(cls, short: Any) -> dict[str, Any]:
         return {"stop": short, "fault": short}
+
+
+class WarmSpec(Part):
+    """The libraries that a standby imports; by default, the heavy ones that the program uses."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    modules: Annotated[list[Annotated[Text, AfterValidator(_module)]], BeforeValidator(listed)] = Field(
+        [], alias="import"
+    )
+
+    @classmethod
+    def expand(cls, short: Any) -> dict[str, Any]:
+        if str(short).lower() not in ("true", "yes", "on"):
+            raise ValueError("it must be true, false or a mapping|write `true`, or `{import: [torch, transformers]}`")
+        return {}
+
+
+NotifyEvent = Literal["started", "restarted", "stalled", "straggler", "succeeded", "failed"]
+
+
+class NotifySpec(Part):
+    """A webhook, and the events that are posted to it."""
+
+    url: EnvValue
+    on: Annotated[list[Annotated[NotifyEvent, BeforeValidator(_word)]], BeforeValidator(listed)] = [
+        "restarted",
+        "stalled",
+        "straggler",
+        "succeeded",
+        "failed",
+    ]
+
+    def __repr_args__(self) -> Iterable[tuple[str, Any]]:
+        return [("url", self.url), ("on", self.on)]
+
+    @model_validator(mode="after")
+    def _is_a_url(self) -> Self:
+        if not (self.url.secret or re.match(r"(?i)\s*(https?://\S|\$)", self.url.value or "")):
+            raise ValueError("its `url` is no http or https address|write the URL, or `{secret: NAME, key: KEY}`")
+        return self
 
 
 class Amount(Part):

@@ -15,7 +15,18 @@ _ENV = re.compile(r"env\.([A-Za-z_]\w*)(?:\s*:-(.*))?", re.ASCII)
 _SHELL = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*+)[^}]{0,200}\})", re.ASCII)
 
 # Fields that a shell reads, or whose text belongs to another language.
-_DOLLARS_ALLOWED = ("command", "setup", "env", "metrics", "pod", "annotations", "launcher", "profile")
+_DOLLARS_ALLOWED = (
+    "command",
+    "setup",
+    "health_check",
+    "notify",
+    "env",
+    "metrics",
+    "pod",
+    "annotations",
+    "launcher",
+    "profile",
+)
 
 
 def map_text(data: Any, change: Callable[[str, FieldPath], Any], path: FieldPath = ()) -> Any:

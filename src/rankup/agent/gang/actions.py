@@ -37,6 +37,11 @@ class DropNode:
 
 
 @dataclass
+class Examine:
+    """Check this node's health, then report `Examined`."""
+
+
+@dataclass
 class Launch:
     """Start this node's share of an attempt."""
 
@@ -55,6 +60,7 @@ class Halt:
     grace: float
     record_stacks: bool = False
     mute_launcher: bool = False  # one that is being killed has only misleading things to say
+    may_restart: bool = False  # if so, the ranks' GPU memory must be free before they count as gone
 
 
 @dataclass

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from rankup.agent.journal import Journal
 from rankup.agent.protocol.events import Fault
 from rankup.agent.protocol.messages import Identity, Report
+from rankup.agent.protocol.vitals import Ailment, Vitals
 
 
 @dataclass
@@ -32,6 +33,13 @@ class Recalled:
 
 
 @dataclass
+class Examined:
+    """An `Examine` has been carried out."""
+
+    ailment: Ailment | None = None
+
+
+@dataclass
 class Trouble:
     """A rank, the launcher or a monitor reports a fault in an attempt."""
 
@@ -45,6 +53,13 @@ class Quiet:
     """How long this node's ranks have printed nothing."""
 
     seconds: float
+
+
+@dataclass
+class Checked:
+    """How this node's ranks are getting on; None once that can no longer be known."""
+
+    vitals: Vitals | None
 
 
 @dataclass

@@ -11,7 +11,8 @@ import enum
 from dataclasses import dataclass, replace
 from typing import Any, Callable
 
-from rankup.agent.gang import actions, events, faults
+from rankup.agent.gang import actions, bench, events, faults
+from rankup.agent.gang.overseer import Overseer
 from rankup.agent.gang.rules import Pulse, Rules, pause_before_next
 from rankup.agent.journal import Journal, Waiting
 from rankup.agent.protocol import messages
@@ -60,6 +61,7 @@ class Lead:
         self._orphans_gone = now  # when any node that an earlier lead left behind must have ended its ranks
         self._asked: int | None = None  # the peer whose journal is on its way
         self._echo: tuple[float, Fault] | None = None
+        self._overseer = Overseer(rules)
         self._actions: list[object] = []
 
     def handle(self, event: object, now: float) -> list[object]:
@@ -142,6 +144,8 @@ class Lead:
     def _on_report(self, holder: _Holder, report: Report) -> None:
         holder.report = report
         progress = self.journal.progress
+        if report.progress == progress:
+            self._overseer.hear(holder.node, report)
         awaited = Phase.DONE if self.stage is Stage.RUNNING else Phase.READY
         if report.phase is awaited and report.progress == progress:
             self._arrived.add(holder.node)
@@ -181,7 +185,7 @@ class Lead:
     def _strike(self, fault: Fault) -> None:
         ends_the_wait = self.stage is Stage.GATHERING and self.rules.leaves_no_retry(fault)
         if self.stage is Stage.RUNNING or ends_the_wait:
-            self._record(self.rules.after(self.journal, fault, self._now), self._now)
+            self._record(self.rules.after(self._overseer.closed(self.journal), fault, self._now), self._now)
 
     def _record(self, journal: Journal, ended: float) -> None:
         """Tell every node that an attempt or the run has ended. `ended` is when, by this node's clock."""
@@ -199,13 +203,20 @@ class Lead:
         unended = self.journal.running
         if self.stage is Stage.RUNNING:
             if self._echo is None:
-                self._record(self.journal.conclude(self._now, None), self._now)
+                self._record(self._overseer.closed(self.journal).conclude(self._now, None), self._now)
         elif self.stage is Stage.GATHERING and unended:
             # It came from the history, and none of these nodes took part in it.
-            ended = self.rules.after(self.journal, faults.ALL_LOST, unended.seen or unended.started)
-            self._record(self.rules.recalled(ended), self._now)
+            lost = self.rules.after(self.journal, faults.ALL_LOST, unended.seen or unended.started)
+            self._record(self.rules.recalled(lost), self._now)
         elif self.stage is Stage.GATHERING and self._now >= self._not_before and not self._may_have_orphans():
-            self._start()
+            if ended := self._ended_by_health():
+                self._record(ended, self._now)
+            else:
+                self._start()
+
+    def _ended_by_health(self) -> Journal | None:
+        ready = (self._seats[node] for node in self._arrived if node >= 0)
+        return bench.judge(self.journal, {each.identity.seat: each.report.ailment for each in ready}, self._now)
 
     def _may_have_orphans(self) -> bool:
         """Whether a pod was replaced while there was no lead to see it end. It may only have been cut off."""
@@ -223,8 +234,10 @@ class Lead:
         if others:  # only they know under which address the lead can be reached
             addresses[own.node] = others[0].identity.lead_address
         hosts = tuple(each.identity.mpi_host or addresses[each.node] for each in holders if each.node >= 0)
-        self.journal = self.journal.begin(self._now, [holder.identity.seat for holder in holders])
+        held_from = round(min(holder.heard - holder.report.waited for holder in holders), 3)
+        self.journal = self.journal.begin(self._now, [holder.identity.seat for holder in holders], held_from)
         self.stage, self._orphans_gone = Stage.RUNNING, self._now
+        self._overseer = Overseer(self.rules)
         self._arrived.clear()
         self._actions += [
             actions.TellNodes(tuple(holder.peer for holder in others), messages.Start(self.journal, addresses[0])),
@@ -258,13 +271,15 @@ class Lead:
             self._drop(holder, faults.silent(self.rules.lead if alone else holder.node, limit))
 
     def _watch_attempt(self) -> None:
-        rules, seconds = self.rules, self._now - self.journal.attempts[-1].started
-        if rules.timeout and self.journal.seconds_run + seconds > rules.timeout:
-            self._strike(faults.timed_out(rules.timeout))
-        elif rules.stall_timeout and seconds > rules.stall_timeout:
-            quiet = min(holder.report.quiet for holder in self._seats.values())
-            if quiet > rules.stall_timeout:
-                self._strike(faults.stalled(rules.stall_timeout))
+        reports = {node: holder.report for node, holder in self._seats.items()}
+        learnt = self._overseer.learn(self.journal, reports, self._now)
+        if learnt is not self.journal:
+            self.journal = learnt
+            self._tell_all(messages.Update(learnt))
+        while self._overseer.lines:
+            self._actions.append(actions.Say(self._overseer.lines.pop(0)))
+        if fault := self._overseer.fault(self.journal, reports, self._now):
+            self._strike(fault)
 
     def _watch_wait(self) -> Waiting | None:
         """`start_timeout` counts neither the ranks' grace nor a pause."""
@@ -277,6 +292,9 @@ class Lead:
         if missing and self._now > until:
             self._strike(faults.not_ready(missing, rules.start_timeout))
             return None
+        if absent and self._all_present_have_spoken() and (ended := self._ended_by_health()):
+            self._record(ended, self._now)  # the others would be waited for in vain
+            return None
         if absent and self._is_out_of_patience():
             self.stage = Stage.GIVING_WAY
             self._tell_all(messages.GiveWay())
@@ -288,6 +306,11 @@ class Lead:
         since = min((self._last_heard.get(node, self._since) for node in absent), default=self._since)
         resumes = self._not_before if self._not_before > self._now else None
         return Waiting(since, until, tuple(absent[: faults.NAMED]), len(absent), resumes)
+
+    def _all_present_have_spoken(self) -> bool:
+        """A new lead leaves time for the nodes that know the run's past to reach it."""
+        has_settled = self._now - self._last_arrival > self.rules.linger
+        return has_settled and len(self._arrived) == len(self._seats) and not self.journal.running
 
     def _is_out_of_patience(self) -> bool:
         """A gang that has trained keeps its nodes, and so does one whose nodes are still arriving."""

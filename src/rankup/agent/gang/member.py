@@ -16,6 +16,7 @@ from rankup.agent.journal import Journal, Verdict, Waiting
 from rankup.agent.protocol import messages
 from rankup.agent.protocol.events import CLOSE_JOB, GAVE_WAY, REPLACE_ME, Fault, LogEvent, Reason, title
 from rankup.agent.protocol.messages import Phase
+from rankup.agent.protocol.vitals import Ailment, Vitals
 
 DEPUTY = 1  # the node that sees a verdict through when the lead is gone
 
@@ -46,9 +47,15 @@ class Member:
         self._departure: actions.Exit | None = None  # how it leaves a run that goes on without it
         self._untold_since: float | None = None  # when it came to hold a verdict that the lead does not
         self._quiet, self._gap = 0.0, ""
+        self._vitals: Vitals | None = None
+        self._ailment: Ailment | None = None
         self._reported: tuple[Phase, int] | None = None
         self._next_report = now
         self._actions: list[object] = []
+
+    @property
+    def holds_verdict_alone(self) -> bool:
+        return self._untold_since is not None
 
     def handle(self, event: object, now: float) -> list[object]:
         """The actions that `event` calls for."""
@@ -71,7 +78,19 @@ class Member:
             self._idle_since = self._now
             self._befall(event.fault)
         else:
+            self._examine()
             self._stop_awaiting(events.Prepared)
+
+    def _examine(self) -> None:
+        """Before every attempt. A launcher's pod has no GPUs to check."""
+        if self.rules.checks_health and self.node >= 0:
+            self.phase = Phase.PREPARING
+            self._awaited.add(events.Examined)
+            self._actions.append(actions.Examine())
+
+    def _on_examined(self, event: events.Examined) -> None:
+        self._ailment = event.ailment
+        self._stop_awaiting(events.Examined)
 
     def _on_recalled(self, event: events.Recalled) -> None:
         if events.Recalled in self._awaited and event.journal and event.journal.progress > self.journal.progress:
@@ -90,6 +109,10 @@ class Member:
     def _on_quiet(self, event: events.Quiet) -> None:
         self._quiet = event.seconds
 
+    def _on_checked(self, event: events.Checked) -> None:
+        if self.phase in _WITH_RANKS:
+            self._vitals, self._next_report = event.vitals, self._now
+
     def _on_history_gap(self, event: events.HistoryGap) -> None:
         if event.message != self._gap:
             self._gap = event.message
@@ -104,6 +127,7 @@ class Member:
         last = self.journal.last
         if last and last.fault and not (self.journal.verdict or self._misfortune):
             self._actions.append(actions.Say(LogEvent.about("restarting", last.fault, "restarting: ")))
+            self._examine()
 
     def _on_terminated(self, event: events.Terminated) -> None:
         if not (self.journal.verdict or self._departure):
@@ -132,10 +156,15 @@ class Member:
 
     def _halt(self, fault: Fault | None) -> None:
         if self.phase in _WITH_RANKS:
-            self.phase = Phase.HALTING
+            self.phase, self._vitals = Phase.HALTING, None
             reason = fault.reason if fault else None
             mute = reason not in (None, Reason.LAUNCHER)
-            halt = actions.Halt(self.rules.grace(fault), record_stacks=reason == Reason.STALL, mute_launcher=mute)
+            halt = actions.Halt(
+                self.rules.grace(fault),
+                record_stacks=reason == Reason.STALL,
+                mute_launcher=mute,
+                may_restart=not (self.journal.verdict or self._misfortune),
+            )
             self._actions.append(halt)
 
     # With the lead
@@ -298,7 +327,8 @@ class Member:
         state = (phase, self.journal.progress)
         if state != self._reported or self._now >= self._next_report:
             self._reported, self._next_report = state, self._now + self.rules.beat
-            report = messages.Report(*state, self._quiet, self._now - self._idle_since, self._gap)
+            waited = self._now - self._idle_since
+            report = messages.Report(*state, self._quiet, waited, self._gap, self._vitals, self._ailment)
             self._actions.append(actions.TellLead(report))
 
 
@@ -316,8 +346,10 @@ _HANDLERS: dict[type, Callable[[Member, Any], None]] = {
     events.Tick: Member._on_tick,
     events.Prepared: Member._on_prepared,
     events.Recalled: Member._on_recalled,
+    events.Examined: Member._on_examined,
     events.Trouble: Member._on_trouble,
     events.Quiet: Member._on_quiet,
+    events.Checked: Member._on_checked,
     events.HistoryGap: Member._on_history_gap,
     events.ShareDone: Member._on_share_done,
     events.RanksGone: Member._on_ranks_gone,

@@ -15,7 +15,7 @@ FREE_RESTARTS = 20  # in a row, of attempts that die young; any more use retries
 TURNS = 2  # how often a partly placed gang gives way
 SHORTEST_PATIENCE = 30  # with less, a gang would give way to its own pods' slow start
 
-_ENDS_THE_RUN = (Reason.STOPPED, Reason.TIMEOUT, Reason.START_TIMEOUT, Reason.FALLBACK, Reason.SETUP)
+_ENDS_THE_RUN = (Reason.STOPPED, Reason.TIMEOUT, Reason.START_TIMEOUT, Reason.FALLBACK, Reason.SETUP, Reason.NAN)
 _ORDERLY = (Reason.STOPPED, Reason.TERMINATED, Reason.TIMEOUT)
 
 
@@ -29,6 +29,8 @@ class Rules:
     start_timeout: float = 1800
     timeout: float | None = None
     stall_timeout: float | None = None
+    finds_hangs: bool = False
+    checks_health: bool = False
     frozen_after: float = 30
     stop_grace: float = 100
     fault_grace: float = 3

@@ -15,8 +15,9 @@ _CHECK_SECONDS = 1
 class Monitor:
     name = ""
 
-    def observe(self, text: bytes) -> None:
-        """Some whole lines that a rank has printed. The rank waits for this, so it must be quick."""
+    def observe(self, rank: int, text: bytes) -> Iterable[object]:
+        """The events that some whole lines of a rank call for. The rank waits for this, so it must be quick."""
+        return ()
 
     def check(self) -> Iterable[object]:
         """The events to report now. It is called about once a second."""
@@ -27,16 +28,26 @@ class Watch:
     """Runs monitors in a thread of its own, until `end`."""
 
     def __init__(
-        self, monitors: Iterable[Monitor], report: Callable[[object], None], say: Callable[[LogEvent], None]
+        self,
+        makers: Iterable[Callable[[], Monitor]],
+        report: Callable[[object], None],
+        say: Callable[[LogEvent], None],
     ) -> None:
-        self._monitors, self._report, self._say = tuple(monitors), report, say
+        self._report, self._say = report, say
+        self._monitors: tuple[Monitor, ...] = ()
+        for make in makers:
+            try:
+                self._monitors += (make(),)
+            except Exception as error:  # a pattern may use what the image's Python is too old for
+                say(LogEvent("notice", f"a monitor cannot start, and is off for this attempt: {error!r}"))
         self._ended = threading.Event()
         spawn(self._run)
 
-    def observe(self, text: bytes) -> None:
+    def observe(self, rank: int, text: bytes) -> None:
         for monitor in self._monitors:
             try:
-                monitor.observe(text)
+                for event in monitor.observe(rank, text):
+                    self._report(event)
             except Exception as error:
                 self._switch_off(monitor, error)
 
@@ -54,5 +65,6 @@ class Watch:
 
     def _switch_off(self, broken: Monitor, error: Exception) -> None:
         self._monitors = tuple(monitor for monitor in self._monitors if monitor is not broken)
-        self._report(events.Quiet(0))  # a stale figure must not end the attempt
+        self._report(events.Quiet(0))  # stale figures must not end the attempt
+        self._report(events.Checked(None))
         self._say(LogEvent("notice", f"the {broken.name} monitor failed, and is off for this attempt: {error!r}"))

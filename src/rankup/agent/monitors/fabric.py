@@ -23,10 +23,11 @@ class FabricMonitor(Monitor):
         self._seen = self._reader.host("")
         self._copying_since: float | None = None
 
-    def observe(self, text: bytes) -> None:
+    def observe(self, rank: int, text: bytes) -> tuple[object, ...]:
         if b"NCCL INFO" in text:
             for line in text.decode(errors="replace").split("\n"):
                 self._reader.feed(line, host="")
+        return ()
 
     def check(self) -> Iterator[object]:
         if self._settings.fast and "socket" in self._seen.transports():

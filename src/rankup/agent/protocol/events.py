@@ -7,13 +7,15 @@ launcher. Every event has `event`, `message`, `node` (-1 on a launcher pod) and 
     started     an attempt began on this node; `ranks` is [first, last]
     exited      a rank of this node ended badly on its own; `rank`, `code`
     stacks      `stacks` maps this node's ranks to their Python stacks, taken before a stalled attempt is ended
+    straggler   `rank`, on the node `at`, holds the others back: its own work takes `slowdown` times as long
+    unhealthy   this node fails its health check
     restarting  the gang starts again; it carries a fault
     pausing     the next attempt is held back for `seconds`, because the last ones died young
     gave-way    the gang was only partly placed, so this pod ends and frees its node
     finished    the last line, and the pod's termination message; `state`, and a fault unless it succeeded
     history     the history's volume is not taking this node's writes
     refused     a connection claimed to be a node of the run, and could not prove it
-    notice      a setting or a monitor is being ignored
+    notice      a setting, a monitor, a standby or a webhook is not working as asked
     bare        the node runs with no agent
 """
 
@@ -46,6 +48,8 @@ class Reason:
     LOST = "lost"  # a node's connection broke
     TERMINATED = "terminated"  # a pod got SIGTERM
     FALLBACK = "fallback"  # NCCL took a slow path
+    NAN = "nan"  # a metric named in `fail_on_nan` is not finite
+    UNHEALTHY = "unhealthy"  # `health_check` failed
     STOPPED = "stopped"
 
 

@@ -7,12 +7,13 @@ from typing import Optional, Tuple
 from rankup.agent.journal import Journal, Seat, Waiting
 from rankup.agent.protocol.events import Fault
 from rankup.agent.protocol.local import Stacks, WantStacks
+from rankup.agent.protocol.vitals import Ailment, Vitals
 
 
 class Phase(enum.Enum):
     """Where a node stands."""
 
-    PREPARING = "preparing"  # `setup` runs, or the history is being read
+    PREPARING = "preparing"  # `setup` or the health check runs, or the history is being read
     READY = "ready"
     RUNNING = "running"
     DONE = "done"  # its share of the attempt ended well, and it waits for the others
@@ -65,6 +66,8 @@ class Report:
     quiet: float = 0  # seconds since one of its ranks last printed
     waited: float = 0  # seconds since its ranks ended
     gap: str = ""  # what is wrong with its history
+    vitals: Optional[Vitals] = None  # of its ranks, while they run
+    ailment: Optional[Ailment] = None  # what its last health check found
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What the planner decides for the agent. It travels as JSON in the node script."""
 
+import enum
 import re
 from dataclasses import dataclass
 from typing import Optional, Tuple
@@ -12,6 +13,30 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smhd]|$) ?"
 
 
+class Warmth(enum.Enum):
+    """What is kept started for the next attempt."""
+
+    COLD = "cold"
+    LAUNCHER = "launcher"
+    RANKS = "ranks"
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    pattern: str
+    must_be_finite: bool = False
+
+
+@dataclass(frozen=True)
+class Health:
+    """What `health_check` expects of each node. With 0 of a thing, it is not looked at."""
+
+    gpus: int = 0
+    ports: int = 0  # the fewest active ones
+    has_command: bool = False
+
+
 @dataclass(frozen=True)
 class Settings:
     """Times are in seconds."""
@@ -21,6 +46,7 @@ class Settings:
     retries: int = 0
     timeout: Optional[int] = None
     stall_timeout: Optional[int] = None
+    finds_hangs: bool = False  # `stall_timeout: auto`
     stop_grace: float = 100
     fault_grace: float = 3
     mpi: bool = False  # only the lead starts a launcher, which reaches the other nodes
@@ -31,6 +57,11 @@ class Settings:
     record: str = ""  # stored with the history, for readers that have no cluster
     secrets: Tuple[str, ...] = ()  # the variables whose values are kept out of the history
     guess_secrets: bool = False  # whether others may hold secrets too, and only their names can tell
+    metrics: Tuple[Metric, ...] = ()  # only where a monitor needs them
+    warmth: Warmth = Warmth.COLD
+    preload: Tuple[str, ...] = ()  # the libraries that a waiting rank may import
+    notify: Tuple[str, ...] = ()  # the events that are posted
+    health: Optional[Health] = None
 
 
 def parse_frozen_after(text: str) -> float:

@@ -75,6 +75,8 @@ class SavedRun(Run):
             status = _as_noted(noted, self.folder)
         else:
             status = _from_journal(instance)
+        if not status.done:
+            status = replace(status, seen=account.timestamp(_last_sign_of_life(instance)))
         if journal and journal.attempts:
             status = account.told(status, journal)
         gaps = [*status.gaps, *_missing_lines(instance, status)]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rankup.plan.launchers import deepspeed, mpirun, mpirun_torchrun, none, torchrun
+from rankup.plan.launchers import deepspeed, direct, mpirun, mpirun_torchrun, none, torchrun
 from rankup.plan.model import Launch
 from rankup.spec.model import Job
 
 # Each takes the job and its ranks per node.
 LAUNCHERS: dict[str, Callable[[Job, int], Launch]] = {
     "torchrun": torchrun.launch,
+    "direct": direct.launch,
     "mpirun": mpirun.launch,
     "mpirun+torchrun": mpirun_torchrun.launch,
     "deepspeed": deepspeed.launch,

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
+from rankup.runs import account
 from rankup.runs.facts import Facts
+from rankup.runs.status import StragglerStatus
 from rankup.tools.diagnose import cluster, faults, ranks, stacks
 from rankup.tools.diagnose.faults import Fault
 from rankup.tools.diagnose.findings import Findings, Hit, quote, stated
@@ -14,8 +16,6 @@ from rankup.tools.diagnose.pending import diagnose_pending
 from rankup.tools.diagnose.scan import Scanner
 from rankup.tools.diagnose.signatures import causes
 from rankup.tools.diagnose.verdict import judge
-
-_STALL_WEIGHT = 49  # just under an exception: a rank that raised one and then hung is explained by it
 
 
 def diagnose_logs(logs: Iterable[tuple[str, Iterable[bytes]]]) -> Diagnosis:
@@ -46,7 +46,28 @@ def diagnose(findings: Findings, facts: Facts) -> Diagnosis:
             cause = f" Its cause was {earlier.cause}: {earlier.summary}" if earlier.cause else ""
             note = f"Attempt {fault.told.attempt} failed: {quote('', None, fault.message).text}.{cause}"
             found = replace(found, notes=(*found.notes, note))
-    return _placed(replace(found, notes=(*found.notes, *facts.notes)), findings, facts)
+    if facts.journal and (slow := account.stragglers_of(facts.journal)):
+        found = _with_stragglers(found, slow, is_the_matter=state in ("running", "succeeded"))
+    found = _placed(replace(found, notes=(*found.notes, *facts.notes)), findings, facts)
+    benched = account.benched_of(facts.journal) if facts.journal else ()
+    return replace(found, exclude_nodes=tuple(dict.fromkeys((*found.exclude_nodes, *benched))))
+
+
+def _with_stragglers(found: Diagnosis, slow: tuple[StragglerStatus, ...], is_the_matter: bool) -> Diagnosis:
+    if found.cause or not is_the_matter:
+        return replace(found, notes=(*found.notes, *(f"In the last attempt, {each.words()}." for each in slow)))
+    cause = causes()["straggler"]
+    return replace(
+        found,
+        summary=f"{cause.summary.removesuffix('.')}: {slow[0].words()}.",
+        cause=cause.id,
+        first_rank=slow[0].rank,
+        ranks=tuple(sorted(each.rank for each in slow)),
+        evidence=tuple(quote("status", None, each.words()) for each in slow),
+        fix=cause.fix,
+        retry=cause.retry,
+        exclude_nodes=tuple(dict.fromkeys(each.host for each in slow if each.host)),
+    )
 
 
 def _state_in_logs(findings: Findings, fault: Fault | None) -> str | None:
@@ -104,7 +125,8 @@ def _supervised(findings: Findings, facts: Facts, fault: Fault, outside: list[Hi
     standstill = None
     if dumps := faults.recorded_stacks(findings, attempt):
         standstill = stacks.read(dumps)
-        own += _blamed(standstill, fault.told.source)
+        if fault.rank is None:  # else the counts of collectives have named it, which stacks can only suggest
+            own += _blamed(standstill, fault.told.source)
     found = judge(replace(findings, hits=[*own, *outside]), failed=True, suspect=fault.rank)
     said = quote(fault.told.source, fault.told.line, fault.message)
     if said not in found.evidence:
@@ -114,7 +136,7 @@ def _supervised(findings: Findings, facts: Facts, fault: Fault, outside: list[Hi
         found = replace(found, summary=summary, pod=found.pod or pod or None, fix=_UNEXPLAINED.get(fault.reason))
     if standstill:
         summary = f"The run stalled. {standstill.summary}"
-        from_stacks = found.cause in (None, standstill.cause)
+        from_stacks = found.cause in (None, standstill.cause, "slow-rank-timeout")
         found = replace(found, stacks=standstill.groups, summary=summary if from_stacks else found.summary)
     return found
 
@@ -143,7 +165,7 @@ def _bears_on(hit: Hit, fault: Fault, pod: str) -> bool:
 def _blamed(standstill: stacks.Standstill, source: str) -> list[Hit]:
     if not standstill.cause:
         return []
-    hit = stated(standstill.cause, source, standstill.summary, weight=_STALL_WEIGHT)
+    hit = stated(standstill.cause, source, standstill.summary, weight=faults.STALL_WEIGHT)
     return [replace(hit, rank=rank) for rank in standstill.odd] or [replace(hit, groups={"reporter": "only"})]
 
 

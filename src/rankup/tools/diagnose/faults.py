@@ -17,8 +17,10 @@ from rankup.tools.diagnose.scan import classify
 _CAUSES = {
     "timeout": "timeout",
     "frozen": "node-lost",
+    "nan": "nan-loss",
     "start-timeout": "rendezvous-timeout",
 }
+STALL_WEIGHT = 49  # just under an exception: a rank that raised one and then hung is explained by it
 # After these, what the ranks printed is their answer to being stopped, or is older than the fault.
 OUTSIDE = ("timeout", "terminated", "lost", "frozen", "stopped")
 
@@ -92,6 +94,10 @@ def hits(fault: Fault, pod: str, facts: Facts) -> list[Hit]:
     if fault.reason == "frozen" and fault.rank is not None:
         summary = "A rank was stopped by a signal and never continued."
         found = [stated("slow-rank-timeout", source, fault.message, weight=83, summary=summary)]
+    elif fault.reason == "stall" and fault.rank is not None:
+        found = [stated("slow-rank-timeout", source, fault.message, weight=STALL_WEIGHT)]
+    elif fault.reason == "unhealthy":
+        found = [stated("health-check" if fault.node is None else "unhealthy-node", source, fault.message)]
     elif fault.reason == "terminated":
         found = [deleted(source, fault.message, 84)]
     elif fault.reason in _CAUSES:

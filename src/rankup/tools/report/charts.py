@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from rankup.tools.goodput.ledger import Stretch
 from rankup.tools.report.digest import Span
 from rankup.tools.report.markup import Markup, tag
 
@@ -116,6 +117,28 @@ def duration(length: float) -> str:
     return " ".join(f"{count} {unit}" for count, unit in parts if count) or "0 s"
 
 
+def _time_grid(x: _Axis, height: int) -> list[Markup]:
+    shapes = []
+    for tick in x.ticks((1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400)):
+        shapes.append(tag("line", x1=x.at(tick), x2=x.at(tick), y1=0, y2=height, class_="grid"))
+        shapes.append(tag("text", duration(tick), x=x.at(tick), y=height + 16, text_anchor="middle"))
+    return shapes
+
+
+def ledger(stretches: Sequence[Stretch]) -> Markup:
+    """One bar for the run's whole life, coloured by what each stretch of it went on."""
+    width, height = 1060, 40
+    zero = stretches[0].start
+    x = _Axis(0, max(stretches[-1].end - zero, 1), 14, width - 30)
+    shapes = _time_grid(x, height)
+    for stretch in stretches:
+        begins, ends = x.at(stretch.start - zero), x.at(stretch.end - zero)
+        tip = tag("title", f"attempt {stretch.attempt}: {stretch.kind}, {duration(stretch.seconds)}")
+        bar = tag("rect", x=begins, y=6, width=max(ends - begins, 0.5), height=height - 12)
+        shapes.append(tag("g", tip, bar, class_=f"stretch {stretch.kind}"))
+    return tag("svg", shapes, viewBox=f"0 0 {width} {height + 22}", role="img", aria_label="Where the time went")
+
+
 def timeline(rows: dict[str, list[Span]], start: str, end: str) -> Markup:
     """A bar for each attempt of each node, from the run's submission."""
     width = 1060
@@ -124,10 +147,7 @@ def timeline(rows: dict[str, list[Span]], start: str, end: str) -> Markup:
     zero = min([seconds(start), *(seconds(span.start) for spans in rows.values() for span in spans)])
     x = _Axis(0, max(seconds(end) - zero, 1), left, width - 30)
     height = len(rows) * pitch
-    shapes = []
-    for tick in x.ticks((1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 86400)):
-        shapes.append(tag("line", x1=x.at(tick), x2=x.at(tick), y1=0, y2=height, class_="grid"))
-        shapes.append(tag("text", duration(tick), x=x.at(tick), y=height + 16, text_anchor="middle"))
+    shapes = _time_grid(x, height)
     for row, (label, spans) in enumerate(rows.items()):
         top = row * pitch + 3
         short = label if len(label) <= 34 else label[:33] + "…"

@@ -15,6 +15,7 @@ from rankup.base.secrets import mask
 from rankup.runs import Record, Status
 from rankup.tools.diagnose.model import RETRY_WORDS, Diagnosis, name_ranks
 from rankup.tools.fabrictest.judge import Expected, judge, size_text
+from rankup.tools.goodput.model import MEANINGS, Goodput
 from rankup.tools.report import charts
 from rankup.tools.report.digest import Digest, Span, journalled_spans
 from rankup.tools.report.markup import Content, Markup, tag
@@ -31,7 +32,7 @@ _OUTCOMES = {
 }
 
 
-def render(record: Record, status: Status, diagnosis: Diagnosis, digest: Digest) -> str:
+def render(record: Record, status: Status, diagnosis: Diagnosis, digest: Digest, goodput: Goodput | None = None) -> str:
     """The whole page."""
     style, script = (Path(__file__).with_name(name).read_text("utf-8") for name in ("page.css", "page.js"))
     policy = f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; base-uri 'none'"
@@ -48,6 +49,7 @@ def render(record: Record, status: Status, diagnosis: Diagnosis, digest: Digest)
         _header(record, status),
         _section("outcome", _outcome(diagnosis)),
         _section("timeline", _timeline(status, digest)),
+        _section("goodput", _goodput(goodput, status)) if goodput and goodput.share is not None else None,
         _section("metrics", _metrics(digest.series)),
         _section("fabric", _fabric(record, digest)),
         _section("logs", _logs(diagnosis)),
@@ -154,6 +156,25 @@ def _timeline(status: Status, digest: Digest) -> Content:
 def _row_name(node: int, host: str | None) -> str:
     name = "launcher" if node < 0 else f"node {node}"
     return f"{name} on {host}" if host else name
+
+
+def _goodput(found: Goodput, status: Status) -> Content:
+    spent = {kind: seconds for kind, seconds in found.seconds.items() if seconds}
+    legend = [
+        tag("span", f"{kind} {charts.duration(seconds)}", class_=f"key {kind}", title=MEANINGS[kind])
+        for kind, seconds in spent.items()
+    ]
+    rows: dict[str, Content] = {
+        "Stragglers": [tag("div", each.words()) for each in status.stragglers],
+        "Advice": [tag("div", _prose(text)) for text in found.advice],
+        "Notes": [tag("div", _prose(text)) for text in found.notes],
+    }
+    return [
+        tag("p", f"{found.share:.1%} of the paid time was training.", class_="summary"),
+        charts.ledger(found.stretches),
+        tag("p", legend, class_="legend"),
+        _pairs(rows),
+    ]
 
 
 def _metrics(series: list[Series]) -> Content:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from rankup.agent.monitors.nan import value_group
 from rankup.base.errors import Problem
 from rankup.base.formats.terminal import safe
 from rankup.runs import AttemptStatus, LogLine
@@ -58,7 +59,7 @@ class MetricReader:
 
     def __init__(self, metrics: Mapping[str, str], attempts: Sequence[AttemptStatus] = ()) -> None:
         self._patterns = {name: re.compile(pattern) for name, pattern in metrics.items()}
-        self._groups = {name: _value_group(pattern) for name, pattern in self._patterns.items()}
+        self._groups = {name: value_group(pattern) for name, pattern in self._patterns.items()}
         self._series: dict[tuple[str, int | None, int | None], Series] = {}
         self._attempts = AttemptTracker(attempts)
         self._unreadable: Counter[str] = Counter()
@@ -104,12 +105,6 @@ class MetricReader:
             elif name not in found:
                 problems.append(Problem(f"metric {name}: no line of the output matches", severity="warning"))
         return problems
-
-
-def _value_group(pattern: re.Pattern[str]) -> int:
-    """The group named `value`, else the first one that is not `step`, else the whole match."""
-    others = (index for index in range(1, pattern.groups + 1) if index != pattern.groupindex.get("step"))
-    return pattern.groupindex.get("value") or next(others, 0)
 
 
 def series(lines: Iterable[LogLine], metrics: Mapping[str, str]) -> list[Series]:

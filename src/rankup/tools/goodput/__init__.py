@@ -1,0 +1,1 @@
+"""Where a run's time went, and what would win most of it back."""
