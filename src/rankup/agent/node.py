@@ -27,7 +27,14 @@ from rankup.agent.place import KEY_VARIABLES, Place
 from rankup.agent.protocol import codec, greeting, local, wire
 from rankup.agent.protocol.events import Fault, LogEvent, Reason, ending, title
 from rankup.agent.protocol.messages import Identity
-from rankup.agent.protocol.settings import DEFAULT_FROZEN_AFTER, FROZEN_AFTER, Health, Settings, parse_frozen_after
+from rankup.agent.protocol.settings import (
+    DEFAULT_FROZEN_AFTER,
+    FROZEN_AFTER,
+    NOTIFY_URL,
+    Health,
+    Settings,
+    parse_frozen_after,
+)
 from rankup.agent.ranks import Surroundings
 
 TICK_SECONDS = 0.1
@@ -54,7 +61,7 @@ class Node:
         )
         self._attempts = Attempts(around, settings, self._rules.frozen_after, self._loop.post)
         self._checkup = Checkup(around, settings.health or Health(), self._loop.post)
-        url = os.environ.pop(notify.URL_VARIABLE, "")  # programs print their environment
+        url = os.environ.pop(NOTIFY_URL, "")  # programs print their environment
         self._notifier = notify.Notifier(url, settings.notify, place.run, self._say) if settings.notify else None
         self._exit: actions.Exit | None = None
 

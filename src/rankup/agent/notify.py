@@ -13,7 +13,6 @@ from rankup.agent.journal import Journal
 from rankup.agent.loop import spawn
 from rankup.agent.protocol.events import Fault, LogEvent, Reason
 
-URL_VARIABLE = "RANKUP_NOTIFY_URL"
 CLOSING_SECONDS = 3  # that an ending pod waits for its last post
 
 _REQUEST_SECONDS = 10

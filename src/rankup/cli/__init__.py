@@ -5,6 +5,8 @@ Commands are imported when they run, so that `--help` costs little more than sta
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -67,8 +69,15 @@ def cli() -> None:
     """
 
 
+def _collect_less() -> None:
+    """Keep the garbage collector from searching freshly imported modules over and over, and once more at exit."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
+
+
 def main(args: list[str] | None = None) -> None:
     """Run the command line, and turn errors into messages and exit codes."""
+    _collect_less()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")

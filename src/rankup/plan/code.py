@@ -5,6 +5,8 @@ with or without git installed. Packing stops as soon as the limit is passed: a f
 is refused after its first megabytes.
 """
 
+from __future__ import annotations
+
 import gzip
 import heapq
 import io
@@ -15,11 +17,13 @@ import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-
-from wcmatch import glob
+from typing import TYPE_CHECKING
 
 from rankup.base.errors import InputError
 from rankup.base.formats import files
+
+if TYPE_CHECKING:
+    from wcmatch import glob
 
 ARCHIVE = "code.tgz"
 # kubectl apply copies an object into an annotation of at most 256 KiB, and base64 adds a third.
@@ -181,6 +185,8 @@ def _read_rules(file: Path, base: Path) -> list[_Rule]:
 
 def _rule(line: str, base: Path) -> _Rule:
     """Git's own additions to a glob: `!` takes back, a last `/` means folders, and any other `/` anchors."""
+    from wcmatch import glob  # slow to import, and most commands pack no code
+
     body = line.removeprefix("!").removesuffix("/")
     body = body.removeprefix("/") if "/" in body else f"**/{body}"
     pattern = glob.escape(base.as_posix().rstrip("/"), unix=True) + "/" + body

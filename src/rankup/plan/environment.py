@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from rankup.agent.notify import URL_VARIABLE
+from rankup.agent.protocol.settings import NOTIFY_URL
 from rankup.base.errors import Problem
 from rankup.base.secrets import looks_secret
 from rankup.plan.model import Setting
@@ -65,10 +65,10 @@ def sort_variables(job: Job, run_id: str) -> Environment:
 def _place_webhook(result: Environment, url: EnvValue, run_id: str) -> None:
     """The agent itself expands any `$NAME` in it."""
     if url.secret:
-        result.pod.append(_from_secret(URL_VARIABLE, url.secret, url.key or "url", "the job's `notify`"))
+        result.pod.append(_from_secret(NOTIFY_URL, url.secret, url.key or "url", "the job's `notify`"))
     else:
-        result.private[URL_VARIABLE] = url.value or ""
-        result.pod.append(_from_secret(URL_VARIABLE, f"{run_id}-env", URL_VARIABLE, "the job's `notify`"))
+        result.private[NOTIFY_URL] = url.value or ""
+        result.pod.append(_from_secret(NOTIFY_URL, f"{run_id}-env", NOTIFY_URL, "the job's `notify`"))
 
 
 def _place(result: Environment, name: str, entry: EnvValue, run_id: str) -> None:

@@ -6,7 +6,6 @@ import posixpath
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from rankup.agent.protocol import stored
 from rankup.base.errors import SpecError
 from rankup.plan import resources, sources
 from rankup.plan.model import HISTORY_DIR, Mount
@@ -35,7 +34,11 @@ def choose(job: Job) -> History | None:
     if job.history is False or not job.supervise:
         return None
     mount = _named(job) if job.history else _holding_results(job)
-    return History(posixpath.join(mount.path, stored.ROOT), mount) if mount else None
+    if mount is None:
+        return None
+    from rankup.agent.protocol import stored  # brings the journal with it, which no other step of planning needs
+
+    return History(posixpath.join(mount.path, stored.ROOT), mount)
 
 
 def _named(job: Job) -> Mount:

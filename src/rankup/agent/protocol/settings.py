@@ -8,6 +8,7 @@ from typing import Optional, Tuple
 FROZEN_AFTER = "RANKUP_FROZEN_AFTER"  # the one setting that users give as a variable
 DEFAULT_FROZEN_AFTER = 30.0
 MIN_FROZEN_AFTER = 2  # two heartbeats
+NOTIFY_URL = "RANKUP_NOTIFY_URL"  # a variable too, so that it can come from a Secret
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smhd]|$) ?"
