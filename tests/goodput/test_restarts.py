@@ -33,6 +33,11 @@ def test_direct_gives_a_rank_what_torchrun_does():
     assert [ours[name] for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "GROUP_RANK")] == ["3", "1", "4", "1"]
 
 
+def test_a_direct_rank_can_be_interrupted():
+    run = start(python("import signal; print(signal.getsignal(2).__name__)"), nodes=1, launcher="direct")
+    assert (run.wait(60).state, output(run)) == ("succeeded", ["default_int_handler"])
+
+
 def await_standbys(pid, count):
     return until(lambda: len(found := standbys(pid)) == count and pid not in found and found, "the standbys")
 
@@ -121,6 +126,40 @@ def test_a_module_of_the_programs_own_is_never_replaced_by_a_librarys(tmp_path):
     run.remove()
 
 
+def test_nor_is_one_that_it_finds_by_changing_its_path(tmp_path):
+    (tmp_path / "vendored").mkdir()
+    (tmp_path / "vendored" / "yaml.py").touch()
+    run = light_run(tmp_path, "python train.py", above="sys.path.insert(0, 'vendored')")
+    assert "a module `yaml` of its own" in until(lambda: events(run, "notice"))[0]["message"]
+    run.remove()
+
+
+LATE = """
+import os, sys, time
+print("early" if "library" in sys.modules else "cold")
+import library
+os.environ["FLAG"] = "on"
+import library.late
+print(f"pid {os.getpid()} flag {library.late.FLAG}")
+while os.environ["RANKUP_ATTEMPT"] == "0":
+    print("step 1")
+    time.sleep(0.1)
+"""
+
+
+def test_a_module_that_is_imported_after_a_variable_is_set_sees_it(tmp_path):
+    (tmp_path / "site" / "library").mkdir(parents=True)
+    (tmp_path / "site" / "library" / "__init__.py").touch()
+    (tmp_path / "site" / "library" / "late.py").write_text("import os\nFLAG = os.environ.get('FLAG')")
+    (tmp_path / "train.py").write_text(LATE)
+    fields = LIGHT | {"warm_restart": {"import": ["library"]}, "env": {"PYTHONPATH": str(tmp_path / "site")}}
+    run = start("python train.py", workdir=str(tmp_path), **fields)
+    pid = int(until(lambda: output(run)[1:])[0].split()[1])
+    (waiting,) = until(lambda: standbys(pid))
+    os.kill(pid, signal.SIGKILL)
+    assert (run.wait(60).state, output(run)[-2:]) == ("succeeded", ["early", f"pid {waiting} flag on"])
+
+
 def test_a_standby_that_dies_costs_no_retry_and_none_outlives_the_run(tmp_path):
     struck, stopped = (tmp_path / "struck"), (tmp_path / "stopped")
     runs = [light_run(folder.mkdir() or folder, "python train.py") for folder in (struck, stopped)]
@@ -164,7 +203,9 @@ def test_torchrun_stands_by_for_a_job_with_retries(tmp_path):
     assert waiting in family
 
 
-def test_an_attempt_waits_until_the_last_ones_gpu_memory_is_free(tmp_path):
+@pytest.fixture
+def waits_for_memory(tmp_path):
+    """A run whose first attempt has failed, and the file that holds its GPU's used memory."""
     used = tmp_path / "used"
     used.write_text("700")
     tool = tmp_path / "nvidia-smi"
@@ -177,6 +218,17 @@ def test_an_attempt_waits_until_the_last_ones_gpu_memory_is_free(tmp_path):
         run = start(command, nodes=1, gpus=1, retries=1)
     until(lambda: events(run, "exited"))
     time.sleep(2)
+    return run, used
+
+
+def test_a_stop_does_not_wait_for_gpu_memory(waits_for_memory):
+    run, _ = waits_for_memory
+    run.stop()
+    assert (run.wait(100).state, events(run, "notice")) == ("stopped", [])
+
+
+def test_an_attempt_waits_until_the_last_ones_gpu_memory_is_free(waits_for_memory):
+    run, used = waits_for_memory
     assert output(run) == ["attempt 0"]
     used.write_text("900")
     assert (run.wait(60).state, events(run, "notice")) == ("succeeded", [])

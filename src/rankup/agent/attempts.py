@@ -98,8 +98,15 @@ class Attempts:
         """Show it every event before the state machine sees it."""
         if isinstance(event, events.RanksGone) and self.share:
             self.share.close()
+        elif isinstance(event, events.Terminated):
+            self.expect_no_more()
         elif isinstance(event, events.Checked):
             self._tend_standby(is_steady=bool(event.vitals and event.vitals.is_steady))
+
+    def expect_no_more(self) -> None:
+        """No further attempt will run in this pod."""
+        if self.share:
+            self.share.may_restart = False
 
     def close(self) -> None:
         if self._standby:

@@ -7,6 +7,7 @@ import select
 import shutil
 import subprocess
 import time
+from typing import Callable
 
 FREE_SECONDS = 50  # the longest wait for a dead attempt's memory
 SLACK_MIB = 512
@@ -66,11 +67,12 @@ class Memory:
     def note(self) -> None:
         self._before = _used()
 
-    def await_free(self) -> str:
+    def await_free(self, is_wanted: Callable[[], bool]) -> str:
         """Wait until the last attempt's memory is free. Returns a complaint if it stays in use."""
         deadline = time.monotonic() + FREE_SECONDS
-        while held := self._held():
+        while is_wanted() and (held := self._held()):
             if time.monotonic() > deadline:
+                self.note()  # it is somebody else's, and not worth waiting for again
                 gpu, mebibytes = max(held.items(), key=lambda item: item[1])
                 return (
                     f"GPU {gpu} still holds {mebibytes} MiB more than before the run, {FREE_SECONDS} s after its ranks"

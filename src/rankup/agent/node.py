@@ -109,8 +109,6 @@ class Node:
         listener.bind(local.socket_path(folder))
         links.listen(self._loop, listener, self._on_local_connection)
         self._network.open()
-        if self._settings.retries:
-            spawn(self._gpu_memory.note)
         group, pipe = self._children.start("prepare", self._on_setup_exit)
         self._setup = (group, Pump(self._output, pipe))
 
@@ -140,6 +138,8 @@ class Node:
 
     def _on_setup_exit(self, code: int) -> None:
         if code == 0 and os.path.exists(f"{self._place.folder}/env"):
+            if self._settings.retries:
+                spawn(self._gpu_memory.note)  # with whatever `setup` has left running
             self._handle(events.Prepared())
         else:
             spawn(self._report_failed_setup, code)
@@ -190,6 +190,8 @@ class Node:
     def _on_keep(self, order: actions.Keep) -> None:
         if self._notifier and self._place.is_lead:
             self._notifier.tell(self._journal, order.journal)
+        if order.journal.verdict:
+            self._attempts.expect_no_more()
         self._journal = order.journal
         self._keeper.keep(order.journal)
 

@@ -62,6 +62,7 @@ class Share:
         self._launcher_group: int | None = None
         self._launcher_output: Pump | None = None
         self._kill_at: float | None = None  # set by a halt
+        self.may_restart = False  # whether a halt waits for the ranks' GPU memory
         self._is_waiting = False  # whether it is a standby's, and has not been woken
         self.has_failed_waiting = False
         self.observe: Callable[[int, bytes], None] | None = None  # is shown all that each rank prints
@@ -198,7 +199,7 @@ class Share:
     # Halting
 
     def halt(self, order: actions.Halt) -> None:
-        kill_at = time.monotonic() + order.grace
+        kill_at, self.may_restart = time.monotonic() + order.grace, order.may_restart
         if self._kill_at is None:
             self._kill_at = kill_at
             spawn(self._see_ranks_gone, order)
@@ -227,7 +228,7 @@ class Share:
             time.sleep(_POLL_SECONDS)
         self._kill()
         self.await_output(1)
-        if order.may_restart and (complaint := self._around.gpu_memory.await_free()):
+        if complaint := self._around.gpu_memory.await_free(lambda: self.may_restart):
             self._around.say(LogEvent("notice", complaint))
         with contextlib.suppress(OSError):
             os.unlink(f"{self._place.folder}/attempt")

@@ -29,6 +29,8 @@ def run_rank(folder: str, command: list[str]) -> int:
         wire.Reader((local.Granted,), local.REQUEST_LIMIT).receive(agent)
     except OSError:
         return 1  # its attempt is over
+    for ignored in (signal.SIGINT, signal.SIGQUIT):  # by a shell's `&`, and the rank would inherit that
+        signal.signal(ignored, signal.SIG_DFL)
     child = _start(folder, fifo, command)
     received: set[int] = set()
 

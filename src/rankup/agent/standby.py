@@ -13,9 +13,11 @@ import os
 from rankup.agent import processes, stacks
 from rankup.agent.gang import actions
 from rankup.agent.protocol import local
+from rankup.agent.protocol.settings import Warmth
 from rankup.agent.ranks import Share, Surroundings
 
 MEBIBYTES_EACH = 1024  # that must be free for each waiting process, which takes about half of that
+MEBIBYTES_UNASKED = 4096  # for a waiting torchrun: the job did not ask for it, and may have sized its memory without
 
 
 class Standby:
@@ -23,6 +25,7 @@ class Standby:
 
     def __init__(self, around: Surroundings, running: actions.Launch, count: int) -> None:
         self._processes = count
+        self._least_free = _needed(around.warmth is Warmth.RANKS, count) // 4
         self._site = local.site_path(around.place.folder)
         self._order = actions.Launch(running.attempt + 1, running.master, running.hosts)
         for name in os.listdir(self._site):  # the ranks of the running attempt have long passed their gate
@@ -36,7 +39,8 @@ class Standby:
     def trouble(self) -> str:
         """Why it cannot be used; empty while it can."""
         if not self.share.has_failed_waiting:
-            return ""
+            free = processes.free_memory() >> 20
+            return f"only {free} MiB of memory are left" if free < self._least_free else ""
         try:
             with open(os.path.join(self._site, "unsafe")) as stream:
                 return stream.read()
@@ -73,7 +77,9 @@ def obstacle(folder: str, holds_ranks: bool, count: int) -> str:
             return "the ranks do not run a Python that loads `sitecustomize`"
     elif not os.path.exists(os.path.join(site, "launcher")):
         return "torchrun does not run a Python that loads `sitecustomize`"
-    free = processes.free_memory() >> 20
-    if free < count * MEBIBYTES_EACH:
-        return f"it needs {count * MEBIBYTES_EACH} MiB of free memory, and there are {free}"
-    return ""
+    free, needed = processes.free_memory() >> 20, _needed(holds_ranks, count)
+    return f"it needs {needed} MiB of free memory, and there are {free}" if free < needed else ""
+
+
+def _needed(holds_ranks: bool, count: int) -> int:
+    return count * MEBIBYTES_EACH if holds_ranks else MEBIBYTES_UNASKED

@@ -11,6 +11,12 @@ import sys
 
 from . import frames
 
+TYPE_CHECKING = False  # importing `typing` would slow every Python that a rank starts
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    Changes = dict[str, str | None]  # variables that differ from those that the rank started with
+
 _GPU_DEVICES = ("/dev/nvidia-uvm", "/dev/kfd")  # open once a process has started CUDA's or ROCm's driver
 
 
@@ -26,31 +32,50 @@ def offer_launcher(site: str) -> None:
 
 
 class ImportWatch:
-    """In a rank that trains: notes which heavy libraries it imports, and what variables it had changed by then."""
+    """In a rank that trains: notes which heavy modules it imports, and what variables it had changed by each."""
 
     def __init__(self, site: str) -> None:
         self._path = os.path.join(site, f"imports.{os.environ.get('RANK') or os.environ['NODE_RANK']}")
         self._wanted = os.environ["RANKUP_PRELOAD"].split(",")
-        self._unseen = {name.partition(".")[0] for name in self._wanted} - sys.modules.keys()
-        self._at_start = dict(os.environ)
-        self._changed: dict[str, str | None] = _inherited.copy()
+        self._libraries = {name.partition(".")[0] for name in self._wanted}
+        self._at_start, self._last_seen = dict(os.environ), _raw_variables().copy()
+        self._changed: Changes = {}
+        self._imported: dict[str, Changes] = {name: {} for name in list(sys.modules)}
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         """Python asks this about every import. It finds nothing."""
-        if name in self._unseen:
-            self._unseen.remove(name)
-            now = dict(os.environ)
-            names = now.keys() | self._at_start.keys()
-            self._changed.update({name: now.get(name) for name in names if now.get(name) != self._at_start.get(name)})
+        if name.partition(".")[0] not in self._libraries:
+            return
+        if _raw_variables() != self._last_seen:
+            self._last_seen = _raw_variables().copy()
+            now = {os.fsdecode(key): os.fsdecode(value) for key, value in self._last_seen.items()}
+            keys = now.keys() | self._at_start.keys()
+            self._changed = {key: now.get(key) for key in keys if now.get(key) != self._at_start.get(key)}
+        self._imported.setdefault(name, self._changed)
 
     def describe(self) -> None:
         below = tuple(f"{name}." for name in self._wanted)
-        modules = [name for name in list(sys.modules) if name in self._wanted or name.startswith(below)]
-        frames.replace_file(self._path, marshal.dumps((modules, self._changed)).hex())
+        modules = {
+            name: changed
+            for name, changed in self._imported.copy().items()
+            if name in sys.modules and (name in self._libraries or name in self._wanted or name.startswith(below))
+        }
+        frames.replace_file(self._path, marshal.dumps((modules, _library_files())).hex())
 
 
-_inherited: "dict[str, str | None]" = {}  # what the rank before this one had changed before its imports
+def _raw_variables() -> "dict[bytes, bytes]":
+    """Comparing `os.environ` itself decodes every entry, and PyTorch alone makes a thousand imports."""
+    return getattr(os.environ, "_data", {})
+
+
+def _library_files() -> "dict[str, str]":
+    """Where each top-level module came from. Asking a module in the usual way would make a lazy one load."""
+    files = {}
+    for name, module in sys.modules.copy().items():
+        if "." not in name and issubclass(type(module), type(sys)):
+            files[name] = str(object.__getattribute__(module, "__dict__").get("__file__"))
+    return files
 
 
 def stand_by(site: str, is_launcher: bool) -> None:
@@ -79,23 +104,35 @@ def stand_by(site: str, is_launcher: bool) -> None:
 
 def _preload(site: str) -> None:
     with open(os.path.join(site, f"imports.{os.environ.get('RANK') or os.environ['NODE_RANK']}")) as stream:
-        modules, changed = marshal.loads(bytes.fromhex(stream.read()))
+        modules, files_of_rank = marshal.loads(bytes.fromhex(stream.read()))
     if not modules:
         raise Unsafe("the program imports none of the libraries that a standby would load")
     loaded_before = set(sys.modules)
     _import_without_gpu(modules)
-    _inherited.update(changed)
-    for name, value in changed.items():
-        if os.environ.get(name) != value:
-            raise Unsafe(
-                f"the program sets {name} above its imports, which a standby has already done; set it in `env`"
-            )
     own = _own_modules()
-    if shadowed := next((name for name in sys.modules.keys() - loaded_before if name in own), None):
-        raise Unsafe(f"the program has a module `{shadowed}` of its own, and a standby has loaded another")
+    for name, file in _library_files().items():
+        if name not in loaded_before and (name in own or files_of_rank.get(name, file) != file):
+            raise Unsafe(f"the program has a module `{name}` of its own, and a standby has loaded another")
 
 
-def _import_without_gpu(modules: "list[str]") -> None:
+def _import_in_order(modules: "dict[str, Changes]") -> "Iterator[str]":
+    """Yields each as it is loaded. It stops at one that the program imported after setting a variable."""
+    for name, changed in modules.items():
+        if name not in sys.modules:
+            unset = next((key for key, value in changed.items() if os.environ.get(key) != value), None)
+            if unset and "." in name:
+                return
+            if unset:
+                advice = "which a standby has already done; set it in `env`"
+                raise Unsafe(f"the program sets {unset} above its imports, {advice}")
+            try:
+                __import__(name)
+            except ImportError:  # libraries also list modules that they make as they run
+                continue
+        yield name
+
+
+def _import_without_gpu(modules: "dict[str, Changes]") -> None:
     """The GPUs belong to the attempt that trains."""
 
     def refuse() -> None:
@@ -103,15 +140,15 @@ def _import_without_gpu(modules: "list[str]") -> None:
 
     had_setting = "PYTORCH_NVML_BASED_CUDA_CHECK" in os.environ
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # lets `cuda.is_available()` leave the driver alone
-    native = __import__("torch")._C if "torch" in modules else None
-    start_cuda = getattr(native, "_cuda_init", None)
-    if native and start_cuda:
-        native._cuda_init = refuse
-    for name in modules:
-        try:  # noqa: SIM105
-            __import__(name)
-        except ImportError:  # libraries also list modules that they make as they run
-            pass
+    if modules.get("torch") == {}:
+        modules = {"torch": {}, **modules}  # first, so that no other library can start CUDA through it
+    native = start_cuda = None
+    for name in _import_in_order(modules):
+        if name == "torch":
+            native = sys.modules[name]._C
+            start_cuda = getattr(native, "_cuda_init", None)
+            if start_cuda:
+                native._cuda_init = refuse
     if native and start_cuda:
         native._cuda_init = start_cuda
     if not had_setting:
