@@ -7,10 +7,11 @@ import pytest
 
 from rankup.agent.journal import Attempt, Journal, Seat, Straggler, Verdict
 from rankup.agent.protocol.events import Fault
-from rankup.runs import NodeStatus, Record, Status
+from rankup.runs import LogLine, NodeStatus, Record, Status
 from rankup.runs.account import timestamp
+from rankup.runs.lines import gap_line
 from rankup.tools.goodput.model import measure
-from rankup.tools.results.metrics import Point, Series
+from rankup.tools.results.metrics import MetricReader, Point, Series
 
 ZERO = 1_800_000_000
 RECORD = Record(nodes=2, metrics={"loss": r"(?P<step>\d+) (\S+)"})
@@ -28,12 +29,12 @@ def printed(number, began, steps):
     return [Point(step, 1, number, timestamp(ZERO + began + step - steps[0] + steps.step)) for step in steps]
 
 
-def goodput(attempts, points=(), record=RECORD, end=None):
+def goodput(attempts, points=(), record=RECORD, end=None, series=None):
     end = ZERO + end if end else attempts[-1].ended
     journal = Journal("instance", 2, 1, attempts=tuple(attempts), verdict=Verdict(attempts[-1].ended))
     nodes = (NodeStatus(0, "succeeded", started=timestamp(ZERO + 100)),)
     status = Status("run", "run", "succeeded", created=timestamp(ZERO), finished=timestamp(end), nodes=nodes)
-    return measure(record, status, journal, [Series("loss", 0, 0, list(points))])
+    return measure(record, status, journal, series or [Series("loss", 0, 0, list(points))])
 
 
 HUNG = [attempt(0, 110, 3130, HANG), attempt(1, 3135, 5165)]
@@ -61,6 +62,28 @@ def test_with_no_step_the_collectives_tell_and_redone_is_unknown():
     found = goodput(attempts)
     assert (found.seconds["redone"], found.seconds["training"], found.seconds["detecting"]) == (None, 3800, 1200)
     assert "count as training" in found.notes[0]
+
+
+def test_a_step_that_starts_again_in_each_epoch_is_not_taken_for_lost_work():
+    attempts = [
+        attempt(0, 110, 3130, Fault("exit", ""), training_from=130, training_until=3130),
+        attempt(1, 3135, 4160, training_from=3160, training_until=4160),
+    ]
+    epochs = [(0, 130), (0, 1130), (0, 2130), (1, 3160)]
+    found = goodput(attempts, [point for number, began in epochs for point in printed(number, began, range(1, 1001))])
+    assert (found.seconds["redone"], found.seconds["training"]) == (None, 4000)
+    assert "falls within an attempt" in found.notes[0]
+
+
+@pytest.mark.parametrize(("first_lines", "notes"), [((), 1), ((1, 2, 3), 0)])
+def test_training_whose_log_was_rotated_away_is_still_training(first_lines, notes):
+    reader = MetricReader(RECORD.metrics)
+    for step in [*first_lines, *range(9001, 10001)]:
+        if step == 9001:
+            reader.feed(gap_line("rotated away", node=0))
+        reader.feed(LogLine(f"{step} 0.5", 0, 0, time=timestamp(ZERO + 130 + step)))
+    found = goodput([attempt(0, 110, 10130, training_from=130, training_until=10130)], series=reader.series())
+    assert (found.seconds["training"], len(found.notes)) == (10000, notes)
 
 
 def test_the_wait_after_a_preemption_is_not_paid():

@@ -43,7 +43,7 @@ class Goodput:
 def measure(record: Record, status: Status, journal: Journal, series: Sequence[Series]) -> Goodput:
     """`series` may hold any of the run's metrics."""
     stepped = steps.with_step(record.metrics)
-    printed = steps.by_attempt([each for each in series if each.metric in stepped])
+    printed, step_notes = steps.by_attempt([each for each in series if each.metric in stepped])
     end = _end(status, journal)
     first_up = min((_seconds(node.started) for node in status.nodes if node.started), default=end)
     created = _seconds(status.created) if status.created else first_up
@@ -54,7 +54,7 @@ def measure(record: Record, status: Status, journal: Journal, series: Sequence[S
         seconds["redone"] = None
     paid = sum(each.seconds for each in stretches if each.kind != "queued")
     share = round(account.seconds("training") / paid, 4) if paid else None
-    notes = (*_doubts(journal, bool(printed)), *status.gaps)
+    notes = (*_doubts(journal, bool(printed), step_notes), *status.gaps)
     return Goodput(status.id, share, seconds, advice.give(account), notes, tuple(stretches))
 
 
@@ -66,12 +66,12 @@ def _end(status: Status, journal: Journal) -> float:
     return _seconds(status.seen) if status.seen else time.time()
 
 
-def _doubts(journal: Journal, has_steps: bool) -> list[str]:
-    doubts = []
-    if not has_steps and journal.attempts:
-        doubts.append("no pattern in `metrics` gave a `(?P<step>...)`, so steps that were done again count as training")
-        if not any(attempt.training_from for attempt in journal.attempts):
-            doubts.append("the ranks showed no collectives either, so all of each attempt counts as training")
+def _doubts(journal: Journal, has_steps: bool, step_notes: list[str]) -> list[str]:
+    if not journal.attempts:
+        return []
+    doubts = list(step_notes)
+    if not has_steps and not any(attempt.training_from for attempt in journal.attempts):
+        doubts.append("the ranks showed no collectives either, so all of each attempt counts as training")
     if journal.verdict and journal.verdict.fault:
         doubts.append("the steps since the last checkpoint count as training, although the run did not finish")
     return doubts

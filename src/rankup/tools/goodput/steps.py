@@ -13,6 +13,7 @@ from itertools import groupby, pairwise
 from rankup.tools.results.metrics import Point, Series
 
 _PAUSE = 3  # times the usual interval between two printed steps
+_UNCOUNTED = "so steps that were done again count as training"
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,17 @@ def with_step(metrics: Mapping[str, str]) -> dict[str, str]:
     return {name: pattern for name, pattern in metrics.items() if "step" in re.compile(pattern).groupindex}
 
 
-def by_attempt(series: Sequence[Series]) -> dict[int, Steps]:
-    """From the series that has most points."""
+def by_attempt(series: Sequence[Series]) -> tuple[dict[int, Steps], list[str]]:
+    """From the series that has most points; and a note for each part of it that cannot be believed."""
     longest = max(series, key=lambda each: len(each.points), default=None)
     timed = [point for point in longest.points if point.time] if longest else []
-    return {attempt: _rising(list(points)) for attempt, points in groupby(timed, lambda point: point.attempt)}
+    if not (longest and timed):
+        return {}, [f"no pattern in `metrics` gave a `(?P<step>...)`, {_UNCOUNTED}"]
+    if any(after.attempt == before.attempt and after.step < before.step for before, after in pairwise(timed)):
+        return {}, [f"the `step` of {longest.metric} falls within an attempt, as one of each epoch does, {_UNCOUNTED}"]
+    whole = (point for point in timed if point.attempt not in longest.cut_attempts)
+    found = {attempt: _rising(list(points)) for attempt, points in groupby(whole, lambda point: point.attempt)}
+    return found, [f"the log lacks the first steps of an attempt, {_UNCOUNTED}"] if longest.cut_attempts else []
 
 
 def _rising(points: list[Point]) -> Steps:

@@ -35,6 +35,7 @@ class Series:
     rank: int | None
     node: int | None
     points: list[Point] = field(default_factory=list)
+    cut_attempts: set[int] = field(default_factory=set, repr=False)  # those whose first lines may be missing
 
     def summary(self) -> dict[str, float]:
         """Count, first, last, min, max and mean. The last three leave out NaN and infinities."""
@@ -63,11 +64,15 @@ class MetricReader:
         self._series: dict[tuple[str, int | None, int | None], Series] = {}
         self._attempts = AttemptTracker(attempts)
         self._unreadable: Counter[str] = Counter()
+        self._gaps: Counter[int | None] = Counter()  # in each node's log so far
+        self._gaps_at_last_point: Counter[tuple[str, int | None, int | None]] = Counter()
 
     def feed(self, line: LogLine) -> None:
         """Take the first match of each pattern. Each redraw of a progress bar counts as a line."""
         if line.event:
             self._attempts.see(line)
+            if line.is_gap:
+                self._gaps[line.node] += 1
             return
         for text in map(safe, line.text.split("\r")):
             for name, pattern in self._patterns.items():
@@ -86,7 +91,12 @@ class MetricReader:
         step = number(found.groupdict().get("step"))
         if step is None or not math.isfinite(step):
             step = len(points) + 1
-        points.append(Point(step, value, self._attempts.attempt_of(line), line.time))
+        attempt = self._attempts.attempt_of(line)
+        if self._gaps[line.node] > self._gaps_at_last_point[key]:
+            self._gaps_at_last_point[key] = self._gaps[line.node]
+            if not points or points[-1].attempt != attempt:
+                self._series[key].cut_attempts.add(attempt)
+        points.append(Point(step, value, attempt, line.time))
 
     def series(self) -> list[Series]:
         """In the order of the metrics, then of nodes and ranks."""
