@@ -9,6 +9,7 @@ import pytest
 from rankup.agent.gang import hangs, stragglers
 from rankup.agent.gang.overseer import Overseer
 from rankup.agent.gang.rules import Rules
+from rankup.agent.hook.probe import _is_long_work
 from rankup.agent.journal import Journal
 from rankup.agent.monitors.nan import not_finite
 from rankup.agent.monitors.pace import PaceMeter
@@ -55,10 +56,17 @@ def test_of_several_absent_ranks_none_is_singled_out():
     assert (fault.rank, fault.at, fault.message.startswith("ranks 2, 3 on node 1")) == (None, 1, True)
 
 
+def test_a_functions_name_tells_long_work_from_a_whole_loop():
+    long = ["save_training_state", "upload_trained_model", "evaluate_on_train_set", "save_pretrained", "autosave"]
+    loops = ["train_and_evaluate", "run_training_with_checkpoints", "retrieval_loop", "main"]
+    assert [name for name in long + loops if _is_long_work("/code/main.py", name)] == long
+
+
 ALONE = replace(TRAINS, absent=(0, 1))
 LIMITS = {
     "all wait": ((WAITS, WAITS), {}, 46),
     "the late rank spins": ((WAITS, replace(LATE, is_spinning=True)), {}, 181),
+    "it is busy and holds the GIL": ((WAITS, replace(TRAINS, waiting=1, silent=(3,), is_spinning=True)), {}, 601),
     "the late rank works": ((WAITS, LATE), {"idle": 1}, None),
     "start-up": ((replace(WAITS, is_steady=False), replace(LATE, is_steady=False)), {}, 601),
     "none waits, and they print": ((ALONE, ALONE), {}, None),
@@ -149,6 +157,14 @@ NOT_FINITE = [
     (r"loss (\S+)", "loss information: 3 nanoseconds", ""),
     (r"loss ([0-9.]+)", "loss 2.1 | number of nan iterations: 0", ""),
     (r"loss (\S+)", "INFO inference on banana", ""),
+    (r"loss (\S+)", "loss nan, lr 0.1", "nan"),
+    (r"loss ([0-9.]+)", "loss nan val_loss 2.3", "nan"),
+    (r"loss[=: ]+([0-9.]+)", "best_loss=inf loss=2.31", ""),
+    (r"loss[=: ]+([0-9.]+)", "resuming: epoch=0 best_loss=inf", ""),
+    (r"loss (\S+)", "loss NaN/Inf check enabled", ""),
+    (r"loss ([0-9.]+)", "loss NaN/Inf check enabled", ""),
+    (r"loss=(\S+)", "loss=cross_entropy,max_norm=inf", ""),
+    (r"loss\D*([\d.]+)", "loss (nan safe mean): 2.31", ""),
 ]
 
 

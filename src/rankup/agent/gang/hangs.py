@@ -33,6 +33,7 @@ class Standing:
     waiting: int
     late: Mapping[int, int]  # the ranks that the others may be waiting for, and their nodes
     is_spinning: bool
+    has_silent_rank: bool  # one that holds the GIL, and so cannot show whether it is saving
 
     @classmethod
     def of(cls, nodes: Mapping[int, Vitals], quiet: float) -> Standing:
@@ -54,6 +55,7 @@ class Standing:
             waiting=sum(vitals.waiting for vitals in every),
             late=absent or silent,
             is_spinning=any(vitals.is_spinning for vitals in every),
+            has_silent_rank=bool(silent),
         )
 
     @property
@@ -69,7 +71,8 @@ def patience(standing: Standing, journal: Journal) -> float:
     if not standing.is_steady:
         starts = (each.training_from - each.started for each in journal.attempts if each.training_from)
         seconds = max(seconds, MARGIN * max(starts, default=0))
-    if not (standing.is_steady and standing.waiting):
+    may_be_saving = standing.is_spinning and standing.has_silent_rank
+    if may_be_saving or not (standing.is_steady and standing.waiting):
         seconds = max(seconds, UNSURE)
     return float(seconds * 2 ** _stalls_in_a_row(journal, standing.culprit))
 

@@ -117,10 +117,11 @@ def _gloo_has_work() -> bool:
 def _is_long_work(file: str, function: str) -> bool:
     if any(part in file for part in _LONG_FILES):
         return True
-    # Whole training loops have names such as `train_and_evaluate`, and compiled or recomputed steps run inside PyTorch.
-    if "train" in function.replace("pretrained", "") or "/torch/" in file:
+    if "/torch/" in file:  # compiled and recomputed steps run there
         return False
-    return any(word in function.lower() for word in _LONG_FUNCTIONS)
+    # `save_training_state` counts, but whole loops have names such as `train_and_evaluate` or `retrieval_loop`.
+    name = function.lower().replace("pretrained", "").replace("retrieval", "").partition("train")[0]
+    return any(word in name for word in _LONG_FUNCTIONS)
 
 
 def _switch_recorder_on() -> None:

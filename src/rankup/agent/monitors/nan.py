@@ -10,7 +10,8 @@ from rankup.agent.protocol.events import Fault, Reason
 from rankup.agent.protocol.settings import Metric
 
 _MIGHT_BE = re.compile(rb"(?i)nan|inf(?!o)")
-_NOT_FINITE = re.compile(r"(?i)(?<![a-z_])[-+]?(?:nan|inf(?:inity)?)(?![a-z_])")
+_NOT_FINITE = re.compile(r"(?i)(?<![a-z_])[-+]?(?:nan|inf(?:inity)?)(?![a-z_]|[-/][a-z])")
+_INSIDE_A_WORD = re.compile(r"\w\w")
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,32}m")
 # Most patterns are written for digits, as in `loss ([0-9.]+)`, and so would never match the very line that matters.
 _STAND_INS = ("1.0", "1", "1.0e+00", "1.0E+00")
@@ -40,19 +41,33 @@ class NanMonitor(Monitor):
 def not_finite(pattern: re.Pattern[str], line: str) -> str:
     """The word that stands where the pattern takes its value from; empty if that is a number, or nothing."""
     words = list(_NOT_FINITE.finditer(line))[:_MOST_WORDS]
+    as_printed = pattern.search(line)
+    if as_printed and (word := _NOT_FINITE.fullmatch(_value(as_printed))):
+        return word[0]
     for stand_in in _STAND_INS if words else ():
         rewritten, places, end = "", {}, 0
         for word in words:
             rewritten += line[end : word.start()]
             places[len(rewritten)] = word[0]
             rewritten, end = rewritten + stand_in, word.end()
-        if found := pattern.search(rewritten + line[end:]):
-            start, stop = found.span(value_group(pattern))
-            for place, text in places.items():
-                is_whole_value = not re.search(r"[0-9]", found.string[start:place])
-                if start <= place < stop and is_whole_value:
-                    return text
+        found = pattern.search(rewritten + line[end:])
+        if not found or _value(found) != stand_in or _begins_inside_a_word(found):
+            continue
+        if as_printed and as_printed.start() <= found.start():  # the line has a value of its own there
+            continue
+        start, stop = found.span(value_group(pattern))
+        return next((text for place, text in places.items() if start <= place < stop), "")
     return ""
+
+
+def _value(found: re.Match[str]) -> str:
+    """Without the punctuation that a loose `(\\S+)` also takes."""
+    return (found[value_group(found.re)] or "").strip().lstrip("([").rstrip(".,;:)]}%")
+
+
+def _begins_inside_a_word(found: re.Match[str]) -> bool:
+    """As `loss=` does in `best_loss=inf`, which many programs print before their first step."""
+    return found.start() > 0 and _INSIDE_A_WORD.match(found.string, found.start() - 1) is not None
 
 
 def value_group(pattern: re.Pattern[str]) -> int:
