@@ -1,3 +1,4 @@
+import base64
 import io
 import os
 import random
@@ -6,7 +7,9 @@ import subprocess
 import tarfile
 
 import pytest
+import yaml
 
+import rankup
 from rankup.base.errors import InputError
 from rankup.plan import code
 
@@ -34,6 +37,23 @@ def test_same_files_give_the_same_bytes(tmp_path):
     os.utime(second / "x.py", (5, 5))
     (second / "x.py").chmod(0o600)
     assert code.pack(first) == code.pack(second)
+
+
+SHIPPED = {
+    "env: {HF_TOKEN: hf_abcdefghijkl}": ["x.py"],
+    "notify: https://hooks.example.com/T0/B0/abcdef": ["x.py"],
+    "env: {HF_TOKEN: '${{ env.HF_TOKEN }}'}": ["job.yaml", "x.py"],
+}
+
+
+@pytest.mark.parametrize(("line", "names"), SHIPPED.items())
+def test_the_job_file_is_shipped_unless_a_secret_is_written_in_it(tmp_path, monkeypatch, line, names):
+    monkeypatch.setenv("HF_TOKEN", "hf_abcdefghijkl")
+    write(tmp_path, {"x.py": "", "job.yaml": f"name: a\nimage: x\ncommand: x.py\ncode: .\n{line}\n"})
+    objects = yaml.safe_load_all(rankup.render(rankup.load(tmp_path / "job.yaml")))
+    (archive,) = [each["binaryData"][code.ARCHIVE] for each in objects if code.ARCHIVE in each.get("binaryData", {})]
+    with tarfile.open(fileobj=io.BytesIO(base64.b64decode(archive))) as tar:
+        assert tar.getnames() == names
 
 
 def test_scripts_stay_executable(tmp_path):

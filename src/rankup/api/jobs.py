@@ -49,7 +49,7 @@ def render_all(job: Job, *, explain: bool = False, output: Path | None = None) -
     from rankup import kinds, plan
 
     planned = plan.build(job)
-    archive = _archive(job, output)
+    archive = _archive(job, output, planned.private.values())
     warnings = (*planned.warnings, *kinds.warnings(planned))
     if job.kind == "helm":
         from rankup.kinds import helm
@@ -91,7 +91,7 @@ def save(rendered: Rendered, output: Path) -> None:
         files.write(output / name, data)
 
 
-def _archive(job: Job, output: Path | None) -> bytes | None:
+def _archive(job: Job, output: Path | None, secrets: Iterable[str]) -> bytes | None:
     if job.code is None or job.code_folder is None:
         return None
     from rankup.plan import code
@@ -99,7 +99,8 @@ def _archive(job: Job, output: Path | None) -> bytes | None:
     try:
         if job.code.pvc:
             raise InputError("code on a claim is uploaded by `rankup run`", "use that, or drop `pvc` for small code")
-        return code.pack(job.code_folder, code.RENDER_LIMIT, output and output.resolve())
+        withheld = code.file_with_secrets(job.file, secrets)
+        return code.pack(job.code_folder, code.RENDER_LIMIT, output and output.resolve(), withheld)
     except InputError as error:
         problems = [Problem(problem.message, problem.hint, ("code",)) for problem in error.problems]
         raise SpecError.of(job.locate(problems)) from None

@@ -14,7 +14,7 @@ import os
 import re
 import stat
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -74,8 +74,10 @@ class _BoundedBuffer(io.BytesIO):
         return super().write(data)
 
 
-def pack(folder: Path, limit: int = INLINE_LIMIT, without: Path | None = None) -> bytes:
+def pack(folder: Path, limit: int = INLINE_LIMIT, without: Path | None = None, withheld: Path | None = None) -> bytes:
     """The folder as a tar.gz of at most `limit` bytes. `without` is where the result will be written.
+
+    `withheld` is one more file to leave out.
 
     Raises:
         InputError: the folder cannot be read, holds nothing to ship, or is too large.
@@ -89,6 +91,7 @@ def pack(folder: Path, limit: int = INLINE_LIMIT, without: Path | None = None) -
     entries: list[_Entry] = []
     try:
         entries = [entry for entry in _entries(folder) if not (without and entry.path.is_relative_to(without))]
+        entries = [entry for entry in entries if entry.path != withheld]
         return _archive(folder, entries, limit)
     except _TooLarge:
         raise _too_large(folder, entries, limit) from None
@@ -97,6 +100,15 @@ def pack(folder: Path, limit: int = INLINE_LIMIT, without: Path | None = None) -
             f"cannot pack {error.filename or folder}: {error.strerror or error}",
             hint="make it readable, or list it in .gitignore",
         ) from error
+
+
+def file_with_secrets(file: Path | None, secrets: Iterable[str]) -> Path | None:
+    """The job's file, if a secret is written in it. Code travels where more people can read it than a Secret."""
+    values = [value for value in secrets if value]
+    if not (file and values):
+        return None
+    text = files.read(file).text
+    return file.resolve() if any(value in text for value in values) else None
 
 
 def split(archive: bytes) -> dict[str, bytes]:

@@ -250,6 +250,12 @@ class Job(BaseModel):
         return self._folder
 
     @property
+    def file(self) -> Path | None:
+        """The file that it was read from, if any."""
+        path = self._folder / Path(self._positions[()][0]).name if () in self._positions else None
+        return path if path and path.is_file() else None
+
+    @property
     def code_folder(self) -> Path | None:
         """The folder that `code:` names."""
         return (self._folder / Path(self.code.path).expanduser()).resolve() if self.code else None

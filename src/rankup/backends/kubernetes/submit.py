@@ -77,7 +77,8 @@ def _archive(plan: Plan) -> bytes | None:
     job = plan.job
     if job.code is None or job.code_folder is None:
         return None
-    return code.pack(job.code_folder, code.CLAIM_LIMIT if job.code.pvc else code.INLINE_LIMIT)
+    limit = code.CLAIM_LIMIT if job.code.pvc else code.INLINE_LIMIT
+    return code.pack(job.code_folder, limit, withheld=code.file_with_secrets(job.file, plan.private.values()))
 
 
 def _marked(item: Object) -> Object:
