@@ -72,8 +72,9 @@ def _raw_variables() -> "dict[bytes, bytes]":
 def _library_files() -> "dict[str, str]":
     """Where each top-level module came from. Asking a module in the usual way would make a lazy one load."""
     files = {}
+    program = sys.modules["__main__"]  # `multiprocessing` lists it under a second name
     for name, module in sys.modules.copy().items():
-        if "." not in name and issubclass(type(module), type(sys)):
+        if "." not in name and module is not program and issubclass(type(module), type(sys)):
             files[name] = str(object.__getattribute__(module, "__dict__").get("__file__"))
     return files
 
