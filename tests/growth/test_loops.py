@@ -5,6 +5,7 @@ Work is counted in lines of Python that run, which is the same on every machine.
 
 import gc
 import json
+import re
 import sys
 
 import pytest
@@ -75,6 +76,7 @@ def assert_linear(read, piece):
         text = "".join(piece.replace("@", str(number)) for number in range(1000, 1000 + times))
         return lines_run(lambda: read(text))
 
+    re.purge()  # a cache that earlier tests filled would drop a pattern, to be compiled again in the middle
     work(2)  # imports and caches
     one, two, three = work(LOT), work(2 * LOT), work(3 * LOT)
     # Had each piece run one line for each other piece, a third lot would cost LOT * LOT more than the second.
