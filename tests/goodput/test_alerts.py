@@ -96,6 +96,11 @@ def test_a_bad_webhook_never_holds_the_run_up(answer, said):
     assert (said in notices, "s3cr3t" in notices) == (True, False)
 
 
+def test_a_secret_may_stand_for_the_url():
+    reference = {"secret": "slack", "key": "url"}
+    assert Job(notify=reference).notify == Job(notify={"url": reference}).notify
+
+
 def test_the_url_is_never_rendered_or_shown():
     job = Job(image="x", command="x", gpus=0, notify="https://example.com/s3cr3tpath")
     assert "s3cr3t" not in rankup.render(job, explain=True) + repr(job) + str(job)

@@ -188,11 +188,9 @@ client = kube.connect()
 print(client.namespace, client.get(kube.PODS, "inside")["spec"]["serviceAccountName"])
 """
     archive = cluster.claim("source") / "source.zip"
-    parts = ("__init__.py", "errors.py", "formats", "kube")
     with zipfile.ZipFile(archive, "w") as packed:
         for path in (ROOT / "src").rglob("*.py"):
-            if path.relative_to(ROOT / "src").parts[1] in parts:
-                packed.write(path, path.relative_to(ROOT / "src"))
+            packed.write(path, path.relative_to(ROOT / "src"))
     cluster.account("insider")
     inside = pod("inside", sys.executable, "-c", script, "/source/source.zip", serviceAccountName="insider")
     inside["spec"]["volumes"] = [{"name": "source", "persistentVolumeClaim": {"claimName": "source"}}]

@@ -11,6 +11,7 @@ neither cannot be told from other text.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -62,7 +63,10 @@ _HINT = (
     r"|token|secret|pass|credential|key|_pwd|_pat|_auth|login|curl|wget"
 )
 
-_END_OF_A_NAME = r"(?:token|secret|pass\w{0,6}|credentials?|key|_pwd|_pat|_auth|private)(?:_id|_\d)?\b"
+_END_OF_A_NAME = (
+    r"(?:token|secret|pass\w{0,6}|credentials?|(?:api|access|secret|private|account)-?key|_key|_pwd|_pat|_auth|private)"
+    r"(?:_id|_\d)?\b"
+)
 _HOLDS_NO_SECRET = r"(?i:true|false|none|null)?|/[a-z0-9_./-]*|\$(?:[A-Z_0-9]+|[{(].*)"
 
 # What follows a name in a file that may not be valid YAML: `=value`, `: value`, or the `value:` of an env entry.
@@ -165,7 +169,12 @@ def masked_repr(instance: Any) -> str:
 
 def _names_a_secret(name: object) -> bool:
     """In a job file and in Kubernetes, a bare `secret:` gives the name of a Secret, not its contents."""
-    return isinstance(name, str) and name != "secret" and re.search(f"(?i){_LABEL}$", name[-40:]) is not None
+    return isinstance(name, str) and name != "secret" and _ends_in_a_label(name[-40:])
+
+
+@functools.lru_cache(maxsize=2048)  # the same few names make up most of every manifest
+def _ends_in_a_label(name: str) -> bool:
+    return re.search(f"(?i){_LABEL}$", name) is not None
 
 
 def _literal(value: object) -> list[str]:

@@ -260,6 +260,14 @@ class NotifySpec(Part):
     def __repr_args__(self) -> Iterable[tuple[str, Any]]:
         return [("url", self.url), ("on", self.on)]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _url_alone(cls, value: Any) -> Any:
+        """`{secret: NAME, key: KEY}` may stand for the whole, as a plain URL may."""
+        if isinstance(value, dict) and "secret" in value and value.keys() <= EnvValue.model_fields.keys():
+            return {"url": value}
+        return value
+
     @model_validator(mode="after")
     def _is_a_url(self) -> Self:
         if not (self.url.secret or re.match(r"(?i)\s*(https?://\S|\$)", self.url.value or "")):

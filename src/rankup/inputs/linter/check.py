@@ -48,15 +48,29 @@ class Options:
         return rule not in self.ignore and (not self.select or rule in self.select)
 
 
+@dataclass(frozen=True)
+class _Reading:
+    """What the rules found in a file, and the file's tree if it is a manifest."""
+
+    hits: list[Hit]
+    manifest: Manifest | None = None
+
+
 def check(text: str, name: str = "<stdin>", options: Options = Options()) -> list[Finding] | None:
     """The findings of every severity, in the order of the file; None if it holds nothing to check."""
-    source = Source(name, text)
     with _collector_paused():
-        hits = _read(source, options)
-    if hits is None:
+        return _findings(Source(name, text), options)
+
+
+def _findings(source: Source, options: Options) -> list[Finding] | None:
+    reading = _read(source, options)
+    if reading is None:
         return None
+    text, hits = source.text, reading.hits
     comments = Comments(source)
-    mask = functools.cache(masker_for(text if hits or comments.unknown else ""))
+    if not hits and not comments.unknown:
+        return []
+    mask = functools.cache(masker_for(text, reading.manifest))
     quoted_line = functools.cache(lambda line: mask(source.line(line)))
     protected = Spans(_aliased(text) if any(hit.fix for hit in hits) else [])
     found: dict[tuple[int, int, str, str], Finding] = {}
@@ -68,7 +82,7 @@ def check(text: str, name: str = "<stdin>", options: Options = Options()) -> lis
             if hit.fix and not _touches(hit.fix, protected):
                 fix = dataclasses.replace(hit.fix, title=mask(hit.fix.title))
             finding = Finding(
-                file=name,
+                file=source.name,
                 line=line,
                 column=column,
                 rule=rule.name,
@@ -110,14 +124,14 @@ def _lines(source: Source, fix: Fix | None) -> tuple[int, ...]:
     return tuple(sorted(lines))
 
 
-def _read(source: Source, options: Options) -> list[Hit] | None:
+def _read(source: Source, options: Options) -> _Reading | None:
     found = detect(source.text, source.name, named=options.named)
     if found is Format.MADENGINE:
         from rankup.inputs.linter import jobs
 
-        return list(jobs.check_madengine(source))
+        return _Reading(list(jobs.check_madengine(source)))
     if found is Format.JOB_FILE:
-        return _read_job_file(source)
+        return _Reading(_read_job_file(source))
     return _read_manifest(source, options.named)  # for an unknown format too: it may lack only its apiVersion
 
 
@@ -131,7 +145,7 @@ def _read_job_file(source: Source) -> list[Hit]:
     return list(jobs.check_job_file(source, root))
 
 
-def _read_manifest(source: Source, named: bool) -> list[Hit] | None:
+def _read_manifest(source: Source, named: bool) -> _Reading | None:
     text = source.text
     names_a_workload = _KIND.search(text) is not None
     if not (names_a_workload or named):
@@ -139,12 +153,12 @@ def _read_manifest(source: Source, named: bool) -> list[Hit] | None:
     try:
         manifest = workload.parse(text, source.name)
     except InputError as error:
-        return [_unreadable(source, error)]
+        return _Reading([_unreadable(source, error)])
     if names_a_workload and "{{" in text and (sign := _unrendered(manifest)) is not None:
-        return [_template(text, sign)]
+        return _Reading([_template(text, sign)], manifest)
     misnamed = list(unknown_apis(manifest))
     if manifest.workloads or misnamed:
-        return [*misnamed, *_run_rules(manifest)]
+        return _Reading([*misnamed, *_run_rules(manifest)], manifest)
     return None
 
 
