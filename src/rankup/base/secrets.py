@@ -63,9 +63,17 @@ _HINT = (
     r"|token|secret|pass|credential|key|_pwd|_pat|_auth|login|curl|wget"
 )
 
-_END_OF_A_NAME = (
-    r"(?:token|secret|pass\w{0,6}|credentials?|(?:api|access|secret|private|account)-?key|_key|_pwd|_pat|_auth|private)"
-    r"(?:_id|_\d)?\b"
+# One search for each is several times quicker than one search for all, since each starts with plain letters.
+_ENDS_OF_NAMES = (
+    "token",
+    "secret(?:-?key)?",
+    r"pass\w{0,6}",
+    "credentials?",
+    "private(?:-?key)?",
+    "api-?key",
+    "access-?key",
+    "account-?key",
+    "_(?:key|pwd|pat|auth)",
 )
 _HOLDS_NO_SECRET = r"(?i:true|false|none|null)?|/[a-z0-9_./-]*|\$(?:[A-Z_0-9]+|[{(].*)"
 
@@ -138,7 +146,8 @@ def values_in(text: str, documents: Any) -> list[str]:
 
 def may_name_one(text: str) -> bool:
     """A cheap test that spares most files `values_in`."""
-    return re.search(_END_OF_A_NAME, text.lower()) is not None
+    lowered = text.lower()
+    return any(re.search(rf"{end}(?:_id|_\d)?\b", lowered) for end in _ENDS_OF_NAMES)
 
 
 def masked_data(data: Any) -> Any:

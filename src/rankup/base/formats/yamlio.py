@@ -28,7 +28,7 @@ _INT = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|0[0-7]*|[1-
 _FLOAT = re.compile(
     r"(?:[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN))\Z"
 )
-_NESTING_SIGNS = re.compile(r"[\[{]|[-?] (?=[-?] )")
+_ENTRY_IN_AN_ENTRY = re.compile(r"[-?] (?=[-?] )")
 
 
 def plain_type(text: str) -> str:
@@ -86,7 +86,7 @@ def _may_exceed_limits(text: str) -> bool:
         len(text) > MAX_NODES
         or ("&" in text and re.search(r"[\s\[{,:]\*[\w-]", text) is not None)
         or " " * MAX_DEPTH in text
-        or len(_NESTING_SIGNS.findall(text)) > MAX_DEPTH
+        or text.count("[") + text.count("{") + len(_ENTRY_IN_AN_ENTRY.findall(text)) > MAX_DEPTH
     )
 
 
