@@ -58,7 +58,8 @@ def family(pid: int) -> list[int]:
 
 @contextlib.contextmanager
 def warmed_up(*launch: object) -> Iterator[Training]:
-    command = [*map(str, launch), "train.py", "--steps=1000000", "--log-every=1"]
+    never_save = "--save-every=1000000"  # the job file names a checkpoint folder, and bare torchrun has none
+    command = [*map(str, launch), "train.py", "--steps=1000000", "--log-every=1", never_save]
     env = os.environ | {"OMP_NUM_THREADS": "1"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, cwd=EXAMPLES / "gpt", env=env, text=True, **pipes) as process:

@@ -34,6 +34,8 @@ from rankup.runs import LogLine, NodeStatus, Run, State, Status, account, parse_
 from rankup.runs.run import parse_stacks
 from rankup.spec.model import Job
 
+_FOLLOW_SECONDS = 0.1  # a follower that woke for every line would take that time from the ranks
+
 
 def start(job: Job, run_id: str | None = None) -> LocalRun:
     """Start `job` on this machine, cut down to fit it."""
@@ -70,7 +72,7 @@ class LocalRun(Run):
         self._ended: dict[int, str] = {}
         self._killed: Fault | None = None  # an agent's death, of which the others may know nothing
         self._last_journal: Journal | None = None  # kept when the nodes' folders are deleted
-        self._changed = threading.Condition()
+        self._changed = threading.Condition()  # notified when a node ends
         self._spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._size = 0
         # Not the user's TMPDIR: a Unix socket's path has at most 104 bytes, and mpirun splits paths at spaces.
@@ -101,7 +103,6 @@ class LocalRun(Run):
     def _keep(self, index: int, raw: bytes) -> None:
         with self._changed, contextlib.suppress(ValueError):  # the spool is closed as Python exits
             self._size += self._spool.write(b"%d %s %s\n" % (index, _now().encode(), raw))
-            self._changed.notify_all()
 
     def _note_status(self) -> None:
         """Only this process knows the nodes' exit codes."""
@@ -156,7 +157,7 @@ class LocalRun(Run):
         while True:
             with self._changed:
                 while follow and offset == self._size and not self._done:
-                    self._changed.wait()
+                    self._changed.wait(_FOLLOW_SECONDS)
                 end = self._size if follow else end
             if offset == end:
                 return
