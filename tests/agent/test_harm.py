@@ -200,6 +200,22 @@ def test_nonsense_on_a_nodes_knocking_port(tmp_path):
         assert "Traceback" not in member.log()
 
 
+def test_no_node_ends_its_stalled_ranks_before_the_others_have_their_stacks(tmp_path):
+    """Rank 0 holds the GIL, so its stack comes late; and it dies with rank 1, as a peer in a collective does."""
+    source = f"""
+import ctypes, pathlib
+pid = pathlib.Path({str(tmp_path / "pid")!r})
+if os.environ["NODE_RANK"] == "0":
+    pid.write_text(str(os.getpid()))
+    ctypes.PyDLL(None).sleep(600)
+signal.signal(signal.SIGTERM, lambda *_: (os.kill(int(pid.read_text()), signal.SIGKILL), os._exit(1)))
+time.sleep(600)
+"""
+    run = start(python(source), stall_timeout="5s")
+    assert run.wait(120).fault["reason"] == "stall"
+    assert sorted(rank for event in events(run, "stacks") for rank in event["stacks"]) == ["0", "1"]
+
+
 def oldest_python():
     found = [*Path.home().glob(".pyenv/versions/3.8*/bin/python3.8"), *Path("/usr/bin").glob("python3.8")]
     return found[0] if found else pytest.skip("no Python 3.8 is installed")

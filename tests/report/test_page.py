@@ -30,8 +30,9 @@ if rank == 0:
     for step in range(attempt * 30, attempt * 50 + 40):
         print("step", step, "loss", 2 + 7 * math.exp(-step / 20), "norm", "nan" if step == 89 else 1 + step % 3)
     print("done", flush=True)
-    open(os.environ["MARK"] + str(attempt), "w").close()
-while rank != 3 or not os.path.exists(os.environ["MARK"] + str(attempt)):
+marks = [f"{{os.environ['MARK']}}.{{attempt}}.{{each}}" for each in range(4)]
+open(marks[rank], "w").close()
+while rank != 3 or not all(map(os.path.exists, marks)):
     time.sleep(0.2)
 raise ValueError({MARKUP!r})
 """

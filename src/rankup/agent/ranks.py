@@ -29,6 +29,7 @@ _ECHO = re.compile(
 _POLL_SECONDS = 0.01
 _DYING_SECONDS = 30  # after SIGKILL. A process that is stuck in a driver for longer runs none of the program's code.
 _HALTING_SECONDS = 120  # beyond the grace
+_STACKS_SECONDS = 2.5  # by when every node has its stacks
 
 
 @dataclass(frozen=True)
@@ -241,6 +242,8 @@ class Share:
         began = time.monotonic()
         taken = {str(rank): text for rank, text in stacks.take(self._place.folder).items()}
         self._around.say(LogEvent("stacks", f"recorded the stacks of node {self._place.node}", {"stacks": taken}))
+        if self._place.nodes > 1:  # ranks that end here take their peers along, whose stacks may still be due
+            time.sleep(max(0, began + _STACKS_SECONDS - time.monotonic()))
         if self._kill_at is not None:
             self._kill_at += time.monotonic() - began
 
