@@ -170,6 +170,13 @@ def test_a_later_format_is_refused_by_name(saved):
     assert (refused.returncode, str(about) in refused.stderr, "upgrade rankup" in refused.stderr) == (2, True, True)
 
 
+def test_a_history_with_no_readable_writer_names_a_damaged_file(saved):
+    for about in saved.glob("*/node-*/about.json"):
+        about.write_text("")
+    refused = command("status", saved, check=False)
+    assert (refused.returncode, "about.json" in refused.stderr, "damaged" in refused.stderr) == (2, True, True)
+
+
 def test_a_folder_of_other_things_is_named_as_such(tmp_path):
     assert "holds no readable history" in command("status", tmp_path, check=False).stderr
 

@@ -196,7 +196,12 @@ def is_history(path: str | os.PathLike[str]) -> bool:
     folder = Path(path)
     if not os.path.isdir(folder):
         return False
-    return any(any(folder.glob(f"{above}node-*-*/{stored.ABOUT}")) for above in ("", "*/"))
+    return bool(about_files(folder))
+
+
+def about_files(folder: Path) -> list[Path]:
+    """Each writer's, in an instance's folder or in a run's."""
+    return sorted(path for above in ("", "*/") for path in folder.glob(f"{above}node-*-*/{stored.ABOUT}"))
 
 
 def history_inside(folder: Path) -> Path | None:

@@ -54,6 +54,9 @@ class SavedRun(Run):
 
     def __init__(self, folder: Path) -> None:
         found = layout.instances(folder)
+        if not found and (damaged := layout.about_files(folder)):
+            hint = "copy the folder again, or save the run again with `rankup save`"
+            raise InputError("it is damaged, and no other node's can be read either", hint, file=str(damaged[0]))
         if not found:
             inner = layout.history_inside(folder)
             hint = f"did you mean {inner}?" if inner else "`rankup save RUN -o FOLDER` writes one"
